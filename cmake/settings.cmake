@@ -1,0 +1,41 @@
+# Compiler settings and the layout of the build tree, which mirrors an installed tree.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+# The hot loops are written with explicit vectors, so -O3 would only lengthen the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+if(TRAINRUN_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+endif()
+# GCC 12 reports overlaps inside std::string that cannot happen (GCC bug 105329).
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+if(TRAINRUN_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+set(TRAINRUN_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+set(TRAINRUN_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/trainrun/plugins)
+set(TRAINRUN_BACKEND_DIR ${PROJECT_BINARY_DIR}/lib/trainrun/backends)
+
+# A strategy plugin sees the public headers and links nothing of the core.
+function(trainrun_add_plugin target directory name)
+  add_library(${target} MODULE ${ARGN})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
+  target_link_options(${target} PRIVATE $<$<NOT:$<BOOL:${TRAINRUN_SANITIZE}>>:LINKER:--no-undefined>)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${directory})
+endfunction()

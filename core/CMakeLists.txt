@@ -1,0 +1,24 @@
+find_package(yaml-cpp REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+find_library(GLOO_LIBRARY gloo REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(trainrun_core STATIC ${sources})
+set_target_properties(trainrun_core PROPERTIES OUTPUT_NAME trainrun)
+target_include_directories(trainrun_core PUBLIC include)
+target_link_libraries(trainrun_core
+  PUBLIC trainrun_accelerator
+  PRIVATE
+    ${YAML_CPP_LIBRARIES}
+    spdlog::spdlog
+    nlohmann_json::nlohmann_json
+
+    ZLIB::ZLIB
+    PkgConfig::xxhash
+
+    ${GLOO_LIBRARY}
+)

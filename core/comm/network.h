@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/comm/store.h"
+#include "kernels/communicator.h"
+
+namespace trainrun {
+
+// Where this worker stands among the job's workers.
+struct Network {
+  Store* store = nullptr;
+  int rank = 0;
+  // For each worker, the node of the topology that runs it. Workers of one node share memory; workers of
+  // different nodes use Gloo, even when both nodes are this machine.
+  std::vector<int> node_of_rank;
+  // The address of this machine at which the other nodes reach it.
+  std::string address = "127.0.0.1";
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+
+  int size() const { return static_cast<int>(node_of_rank.size()); }
+};
+
+// Connects the workers `members` (this one among them) for collectives on host memory, which run through
+// Stream::call. Every member passes the same list and the same `name`, which is unique in the job.
+std::unique_ptr<Communicator> connect_host_group(const Network& network, const std::string& name,
+                                                 const std::vector<int>& members);
+
+}  // namespace trainrun

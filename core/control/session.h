@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/comm/network.h"
+#include "core/job/config.h"
+
+namespace trainrun {
+
+struct StartReport {
+  std::int64_t steps = 0;
+  std::int64_t steps_per_epoch = 0;
+  std::int64_t parameters = 0;
+};
+
+struct StepReport {
+  std::int64_t step = 0;  // from 1
+  std::int64_t samples = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  double step_ms = 0;
+  std::vector<std::pair<std::string, double>> plugin_metrics;
+};
+
+struct EvalReport {
+  std::int64_t step = 0;
+  std::int64_t samples = 0;
+  double loss = 0;
+  std::optional<double> accuracy;
+  std::optional<double> auc;
+};
+
+// This worker's share of its machine.
+struct Resources {
+  int device_index = 0;
+  int threads = 1;
+  // Whether the machine has cores that no rank computes on.
+  bool spare_cores = false;
+};
+
+// A rank's link to the job that it is part of.
+class Session {
+ public:
+  virtual ~Session() = default;
+  // The checked job, with every default filled in; the same on every rank.
+  virtual Config job() const = 0;
+  virtual const Network& network() const = 0;
+  virtual Resources resources() const = 0;
+  // Files that rank 0 writes here, such as the trained model, end up in the job's output folder.
+  virtual std::filesystem::path artifact_folder() const = 0;
+
+  // Only rank 0 reports. These calls neither block nor wake another thread.
+  virtual void report(const StartReport& start) = 0;
+  virtual void report(const StepReport& step) = 0;
+  virtual void report(const EvalReport& eval) = 0;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/job/config.h"
+#include "kernels/tensor_spec.h"
+
+namespace trainrun {
+
+inline constexpr std::int32_t kIgnoredLabel = -100;
+
+// What the model and the loss ask of the data.
+struct DataNeeds {
+  enum class Inputs : std::uint8_t { real, ids };  // f32 or i32
+  enum class Labels : std::uint8_t {
+    classes,     // i32, a class or kIgnoredLabel
+    real,        // f32
+    binary,      // f32 in [0, 1], or kIgnoredLabel
+    next_token,  // i32 [positions]: label t is the token that follows input t, or kIgnoredLabel
+  };
+  Inputs inputs = Inputs::real;
+  Labels labels = Labels::classes;
+  // For ids: every one must be below this.
+  std::int64_t vocabulary = 0;
+  // For next_token: the longest sequence that the model takes.
+  std::int64_t positions = 0;
+  // The model's folder, where the default tokenizer is.
+  std::optional<std::filesystem::path> model_folder;
+};
+
+// Keys a sample's random augmentation, so that it is the same on whichever rank reads it.
+struct Augmentation {
+  std::uint64_t seed = 0;
+  std::int64_t epoch = 0;
+};
+
+// Samples by index. Reading is safe from several threads, and throws InputError for a bad sample.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual std::int64_t size() const = 0;
+  // Of one sample. Images are [channels, height, width], or [height, width]; a single label has shape [].
+  virtual TensorSpec input_spec() const = 0;
+  virtual TensorSpec label_spec() const = 0;
+  // Evaluation passes no augmentation.
+  virtual void read_input(std::int64_t index, const std::optional<Augmentation>& augmentation,
+                          void* target) const = 0;
+  // Cheap, since every rank reads the labels of the whole global batch.
+  virtual void read_label(std::int64_t index, void* target) const = 0;
+  // For class labels: throws, naming the file and the sample, unless all are ignored or in [0, classes).
+  virtual void check_classes(std::int64_t classes) const = 0;
+  // Depends on the content, not on where it is stored; ranks compare it.
+  virtual std::uint64_t fingerprint() const = 0;
+  // The file that messages about this data should name.
+  virtual std::string source() const = 0;
+};
+
+// A file that belongs beside the trained model, such as the tokenizer or the class names.
+struct DataArtifact {
+  std::string name;
+  std::string content;
+};
+
+struct Data {
+  std::unique_ptr<Dataset> train;
+  std::unique_ptr<Dataset> eval;  // null without evaluation data; else with the same specs as `train`
+  bool shuffle = true;
+  std::vector<DataArtifact> artifacts;
+};
+
+// Reads the job's `data` section and opens its files.
+Data open_data(const Config& section, const DataNeeds& needs);
+
+}  // namespace trainrun

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trainrun {
+
+struct ConfigNode;
+
+// One value of the merged job, with the place where the user wrote it. Each component reads its own
+// section through this handle; copies refer to the same value. Every failure is an InputError that starts
+// with file, line and column and names the dotted key. Reading with a fallback writes the fallback into the
+// job, so that a job that has been read holds every default.
+class Config {
+ public:
+  // The interval in which a number must lie.
+  struct Bounds {
+    double min = -std::numeric_limits<double>::infinity();
+    double max = std::numeric_limits<double>::infinity();
+    bool exclude_min = false;
+    bool exclude_max = false;
+  };
+  using Names = std::vector<std::string_view>;
+
+  // Merges the files in order, then applies `key=value` overrides.
+  static Config load(const std::vector<std::filesystem::path>& files,
+                     const std::vector<std::string>& overrides);
+  // Relative paths in `yaml` are relative to the folder of `origin`, which messages name.
+  static Config parse(std::string_view yaml, const std::filesystem::path& origin = "job.yml");
+  std::string to_yaml() const;
+
+  // An absent or null key gives a value for which present() is false and that still knows its dotted key.
+  Config operator[](std::string_view key) const;
+  bool present() const;
+  bool is_map() const;
+  bool is_list() const;
+  bool is_scalar() const;
+
+  // Refuses anything but a map (or an absent value) with keys from `allowed`, and suggests the nearest.
+  void expect_keys(const Names& allowed) const;
+  std::vector<std::string> keys() const;
+  // The items of a list; a single value counts as a list of one, an absent value as an empty list.
+  std::vector<Config> items() const;
+  // Rewrites the short form `value` as `{key: value}`, in place. A map or an absent value is left alone.
+  void expand_shorthand(std::string_view key) const;
+  // Replaces this value with the parsed `yaml`.
+  void set(std::string_view yaml) const;
+
+  // Without a fallback, an absent value is an error.
+  std::string text() const;
+  std::string text_or(std::string_view fallback) const;
+  std::string choice(const Names& allowed) const;
+  std::string choice_or(std::string_view fallback, const Names& allowed) const;
+  bool flag_or(bool fallback) const;
+  std::int64_t integer(const Bounds& bounds) const;
+  std::int64_t integer_or(std::int64_t fallback, const Bounds& bounds) const;
+  double number(const Bounds& bounds) const;
+  double number_or(double fallback, const Bounds& bounds) const;
+  // An input's absolute path. A relative one is resolved against the file that names it, and to_yaml()
+  // then gives the resolved path.
+  std::filesystem::path path() const;
+
+  // "job.yml:14:3: 'optimizer.lr'", to start a message that is raised later.
+  std::string where() const;
+  // Throws "<where()> <problem>", as in fail("must be even. Use 2 or 4.").
+  [[noreturn]] void fail(std::string_view problem) const;
+
+ private:
+  explicit Config(std::shared_ptr<ConfigNode> node) : node_(std::move(node)) {}
+  std::shared_ptr<ConfigNode> node_;
+};
+
+inline constexpr Config::Bounds kAnyNumber{};
+inline constexpr Config::Bounds kNonNegative{.min = 0};
+inline constexpr Config::Bounds kPositive{.min = 0, .exclude_min = true};
+inline constexpr Config::Bounds kFraction{.min = 0, .max = 1, .exclude_max = true};
+// A width or a count that indexes with 32 bits.
+inline constexpr Config::Bounds kSize{.min = 1, .max = 2147483647};
+
+}  // namespace trainrun

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "core/control/session.h"
+#include "core/job/config.h"
+#include "core/job/topology.h"
+
+namespace trainrun {
+
+// The top-level keys of a job that the trainer reads.
+Config::Names training_keys();
+
+// Reads those keys, opens the data, the weights and the plugins and builds the model's graph, so that any
+// fault in them is an InputError before a process starts. Fills in every default and settles `device: auto`.
+// Returns a line that says what will be trained, and how.
+std::string check_training_job(const Config& job, const Topology& topology);
+
+// This rank's part of the job, from the first step to the exported model.
+void train(Session& session);
+
+}  // namespace trainrun

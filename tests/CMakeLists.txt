@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the product, and compile much sooner unoptimised.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC trainrun_core GTest::gtest GTest::gmock nlohmann_json::nlohmann_json)
+target_compile_definitions(test_support PRIVATE
+  TRAINRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TRAINRUN_BUILD_DIR="${PROJECT_BINARY_DIR}")
+
+# One test program for each folder of *_test.cpp files: core/data becomes core_data_test.
+file(GLOB_RECURSE test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+list(TRANSFORM test_files REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  string(REPLACE "/" "_" name ${folder}_test)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support GTest::gtest_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endforeach()

@@ -1,0 +1,41 @@
+#include "tests/support/files.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "core/base/error.h"
+
+namespace trainrun::testing {
+
+std::filesystem::path source_dir() { return TRAINRUN_SOURCE_DIR; }
+
+std::filesystem::path build_dir() { return TRAINRUN_BUILD_DIR; }
+
+std::string read_text(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw Error("cannot read {}", path.string());
+  std::ostringstream text;
+  text << file.rdbuf();
+  return text.str();
+}
+
+TempDir::TempDir() {
+  std::string pattern = std::filesystem::temp_directory_path() / "trainrun-test-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot make {}", pattern);
+  path_ = pattern;
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::filesystem::path TempDir::write(const std::filesystem::path& name, std::string_view content) const {
+  std::filesystem::path file = path_ / name;
+  std::filesystem::create_directories(file.parent_path());
+  std::ofstream(file, std::ios::binary) << content;
+  return file;
+}
+
+}  // namespace trainrun::testing
