@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <string>
@@ -15,7 +16,7 @@ struct ConfigNode;
 // One value of the merged job, with the place where the user wrote it. Each component reads its own
 // section through this handle; copies refer to the same value. Every failure is an InputError that starts
 // with file, line and column and names the dotted key. Reading with a fallback writes the fallback into the
-// job, so that a job that has been read holds every default.
+// job, so that a job that has been read holds every default. Reading is therefore not thread-safe.
 class Config {
  public:
   // The interval in which a number must lie.
@@ -34,6 +35,20 @@ class Config {
   static Config parse(std::string_view yaml, const std::filesystem::path& origin = "job.yml");
   std::string to_yaml() const;
 
+  // A file, folder or pattern that the job reads.
+  struct Input {
+    std::filesystem::path path;
+    bool written_as_relative = false;
+    std::string where;
+  };
+  // Every value below this one that has been read with path().
+  std::vector<Input> inputs() const;
+  // The job for another machine, where each input is at `relocate(input)`. Parsed again, it still knows
+  // which of its values are inputs.
+  std::string to_yaml(const std::function<std::string(const Input&)>& relocate) const;
+  // The same text on every rank, wherever its machine keeps the inputs.
+  std::string to_yaml_without_paths() const;
+
   // An absent or null key gives a value for which present() is false and that still knows its dotted key.
   Config operator[](std::string_view key) const;
   bool present() const;
@@ -50,6 +65,8 @@ class Config {
   void expand_shorthand(std::string_view key) const;
   // Replaces this value with the parsed `yaml`.
   void set(std::string_view yaml) const;
+  // Replaces this value with a string. If that is a relative path, it stays relative to the same folder.
+  void set_text(std::string_view text) const;
 
   // Without a fallback, an absent value is an error.
   std::string text() const;
@@ -64,6 +81,8 @@ class Config {
   // An input's absolute path. A relative one is resolved against the file that names it, and to_yaml()
   // then gives the resolved path.
   std::filesystem::path path() const;
+  // The same for a file that only the launching machine reads, such as an SSH key: it is not an input.
+  std::filesystem::path local_path() const;
 
   // "job.yml:14:3: 'optimizer.lr'", to start a message that is raised later.
   std::string where() const;
@@ -72,6 +91,8 @@ class Config {
 
  private:
   explicit Config(std::shared_ptr<ConfigNode> node) : node_(std::move(node)) {}
+  const std::string& scalar(std::string_view expected) const;
+
   std::shared_ptr<ConfigNode> node_;
 };
 

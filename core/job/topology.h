@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/job/config.h"
@@ -13,6 +14,19 @@ struct TopologyNode {
   int servers = 0;
   // The share of each batch that one of this node's workers takes, relative to the other workers'.
   double batch_share = 1;
+
+  // How to log in. What is left empty comes from the SSH configuration.
+  std::string user;
+  int port = 0;
+  std::string identity;
+  std::string known_hosts;
+
+  // Paths on the node itself.
+  std::string workdir;
+  std::string cache_dir;
+  std::vector<std::pair<std::string, std::string>> env;
+  // The GPUs to use, as indexes into those that the node's environment makes visible.
+  std::vector<int> devices;
 };
 
 // The job's machines. The chief comes first, and workers are numbered node by node.
@@ -24,7 +38,10 @@ struct Topology {
   std::vector<int> node_of_rank() const;
 };
 
-// Reads the job's `nodes`.
+inline constexpr int kMaxNodes = 4096;
+inline constexpr int kMaxRanksOnNode = 1024;
+
+// Reads the job's `nodes`. Without any, the job has one worker on this machine.
 Topology read_topology(const Config& nodes);
 
 }  // namespace trainrun
