@@ -1,0 +1,79 @@
+#include "core/base/error.h"
+#include "core/data/array_dataset.h"
+#include "core/data/formats.h"
+#include "core/io/idx.h"
+#include "core/io/npy.h"
+
+namespace trainrun {
+namespace {
+
+struct Arrays {
+  ArrayFile inputs;
+  std::optional<ArrayFile> labels;
+};
+
+// `format: idx` and `format: npy`.
+class ArrayFormat {
+ public:
+  ArrayFormat(const Config& section, DataNeeds needs)
+      : section_(section), needs_(std::move(needs)), is_idx_(section["format"].text() == "idx") {}
+
+  Arrays open_split(const Config& split) const {
+    split.expand_shorthand("inputs");
+    split.expect_keys({"inputs", "labels"});
+    if (!split["labels"].present() && needs_.labels != DataNeeds::Labels::next_token) {
+      split["labels"].fail("is missing. Name both files, as in {inputs: x.npy, labels: y.npy}.");
+    }
+    Arrays arrays{open(split["inputs"].path())};
+    if (split["labels"].present()) arrays.labels = open(split["labels"].path());
+    return arrays;
+  }
+
+  std::unique_ptr<Dataset> dataset(const Arrays& arrays, Range rows) const {
+    return std::make_unique<ArrayDataset>(arrays.inputs, arrays.labels, rows, needs_,
+                                          preprocessing(arrays.inputs));
+  }
+
+ private:
+  ArrayFile open(const std::filesystem::path& path) const {
+    return is_idx_ ? open_idx(path) : open_npy(path);
+  }
+
+  Preprocessing preprocessing(const ArrayFile& inputs) const {
+    if (needs_.inputs == DataNeeds::Inputs::ids) {
+      for (const char* key : {"normalize", "augment"}) {
+        if (section_[key].present())
+          section_[key].fail("does not apply to a model that takes ids. Remove it.");
+      }
+      return {};
+    }
+    const float full_scale = is_idx_ && inputs.type() == ElementType::u8 ? 255 : 1;
+    return {section_, ArrayDataset::sample_shape(inputs), full_scale, inputs.source()};
+  }
+
+  Config section_;
+  DataNeeds needs_;
+  bool is_idx_;
+};
+
+}  // namespace
+
+Data open_array_data(const Config& section, const DataNeeds& needs, Splits splits) {
+  const SplitPlan plan(section, {"normalize", "augment"});
+  const ArrayFormat format(section, needs);
+  Data data;
+  if (splits == Splits::both || plan.holds_out()) {
+    const Arrays arrays = format.open_split(plan.train());
+    const std::int64_t rows = arrays.inputs.rows();
+    const std::int64_t boundary = plan.first_held_out(rows, arrays.inputs.source());
+    if (splits == Splits::both) data.train = format.dataset(arrays, {0, boundary});
+    if (plan.holds_out()) data.eval = format.dataset(arrays, {boundary, rows});
+  }
+  if (plan.eval().present()) {
+    const Arrays arrays = format.open_split(plan.eval());
+    data.eval = format.dataset(arrays, {0, arrays.inputs.rows()});
+  }
+  return data;
+}
+
+}  // namespace trainrun

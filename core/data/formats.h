@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "core/data/dataset.h"
+
+// What the readers of each `format` share with open_data, which chooses among them.
+namespace trainrun {
+
+enum class Splits : std::uint8_t { both, eval_only };
+
+// The keys that every format has.
+class SplitPlan {
+ public:
+  // Refuses any key but the common ones and `format_keys`.
+  SplitPlan(const Config& section, std::initializer_list<std::string_view> format_keys);
+
+  Config train() const { return section_["train"]; }
+  // Not present() if the evaluation data is held out, or if there is none.
+  Config eval() const { return section_["eval"]; }
+  bool holds_out() const { return eval_fraction_ > 0; }
+  // How many of `count` things `eval_fraction` takes from the end, which may be none or all.
+  std::int64_t share_of(std::int64_t count) const;
+  // Where the held-out tail of `count` samples begins. Throws unless each side gets a sample.
+  std::int64_t first_held_out(std::int64_t count, const std::string& source) const;
+
+ private:
+  Config section_;
+  double eval_fraction_ = 0;
+};
+
+// The label of a sample that has none: ignored where the loss can ignore one, else zero.
+void write_absent_label(DataNeeds::Labels kind, void* target);
+
+Data open_array_data(const Config& section, const DataNeeds& needs, Splits splits);
+
+}  // namespace trainrun

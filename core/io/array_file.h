@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/io/element_format.h"
+#include "core/io/file.h"
+
+namespace trainrun {
+
+// What a file's header says of its array.
+struct ArrayLayout {
+  ElementFormat element;
+  Shape shape;
+  bool column_major = false;
+
+  // The size of the values; throws if the shape is impossible.
+  std::size_t bytes(const std::string& source) const;
+  // Throws unless exactly that many bytes follow the header.
+  void expect_bytes(const std::string& source, std::size_t present) const;
+};
+
+// A memory-mapped array, read by rows: the slices along its first dimension. Copies share the mapping.
+class ArrayFile {
+ public:
+  // `values` is what follows the header. `source` is the file that messages name.
+  ArrayFile(std::string source, ArrayLayout layout, MappedBytes values);
+
+  const std::string& source() const { return source_; }
+  ElementType type() const { return layout_.element.type; }
+  const Shape& shape() const { return layout_.shape; }
+  std::int64_t rows() const { return layout_.shape.front(); }
+  Shape row_shape() const { return {layout_.shape.begin() + 1, layout_.shape.end()}; }
+  std::int64_t row_elements() const { return row_elements_; }
+  // In row-major order, however the file is laid out.
+  void read_row(std::int64_t row, float* target) const;
+  void read_row(std::int64_t row, double* target) const;
+  std::uint64_t fingerprint() const;
+
+ private:
+  const char* row_bytes(std::int64_t row) const;
+
+  std::string source_;
+  ArrayLayout layout_;
+  MappedBytes values_;
+  std::int64_t row_elements_ = 0;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,106 @@
+#include "core/io/cache.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path cache_folder() {
+  fs::path root;
+  if (const char* chosen = std::getenv("XDG_CACHE_HOME"); chosen != nullptr && *chosen != '\0') {
+    root = chosen;
+  } else if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') {
+    root = fs::path(home) / ".cache";
+  } else if (const passwd* user = ::getpwuid(::getuid())) {
+    root = fs::path(user->pw_dir) / ".cache";
+  } else {
+    throw Error("this user has no home folder for the data cache. Set XDG_CACHE_HOME to a writable folder.");
+  }
+  return root / "trainrun" / "data";
+}
+
+// The kernel releases it when its holder ends, however that happens.
+class EntryLock {
+ public:
+  explicit EntryLock(const fs::path& entry) {
+    std::error_code error;
+    fs::create_directories(entry.parent_path(), error);
+    if (error) fail(entry, error.value());
+    descriptor_ = ::open((entry.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) fail(entry, errno);
+    while (::flock(descriptor_, LOCK_EX) != 0) {
+      const int cause = errno;
+      if (cause == EINTR) continue;
+      ::close(descriptor_);
+      fail(entry, cause);
+    }
+  }
+  ~EntryLock() { ::close(descriptor_); }
+  EntryLock(const EntryLock&) = delete;
+  EntryLock& operator=(const EntryLock&) = delete;
+
+ private:
+  [[noreturn]] static void fail(const fs::path& entry, int cause) {
+    throw Error("{}: cannot keep the data cache here: {}. Set XDG_CACHE_HOME to a writable folder.",
+                entry.parent_path().string(), std::strerror(cause));
+  }
+
+  int descriptor_ = -1;
+};
+
+// An entry ends with the stamp of its sources, so one that is stale or cut short is not taken.
+std::optional<MappedBytes> map_if_current(const fs::path& entry, std::string_view stamp) {
+  std::error_code absent;
+  if (!fs::is_regular_file(entry, absent)) return std::nullopt;
+  MappedBytes mapped = InputFile(entry).map();
+  if (!mapped.bytes.ends_with(stamp)) return std::nullopt;
+  mapped.bytes.remove_suffix(stamp.size());
+  return mapped;
+}
+
+}  // namespace
+
+MappedBytes map_cached(const std::vector<fs::path>& sources, std::string_view recipe,
+                       const std::function<void(AtomicFile&)>& build) {
+  // Clocks are coarse and copies keep times, so some content counts too; less of it the more files there are.
+  constexpr std::size_t kManySources = 64;
+  constexpr std::size_t kHeadBytes = 4096;
+  std::uint64_t name = hash_bytes(recipe);
+  std::uint64_t version = name;
+  for (const fs::path& source : sources) {
+    const MappedBytes mapped = InputFile(source).map();
+    name = hash_bytes(fs::canonical(source).string(), name);
+    const auto changed = fs::last_write_time(source).time_since_epoch().count();
+    version = hash_bytes(fmt::format("{} {}", mapped.bytes.size(), changed), version);
+    version = sampled_hash(sources.size() > kManySources ? mapped.bytes.substr(0, kHeadBytes) : mapped.bytes,
+                           version);
+  }
+  const fs::path entry = cache_folder() / fmt::format("{:016x}", name);
+  const std::string stamp = fmt::format("{:016x}", version);
+  if (auto mapped = map_if_current(entry, stamp)) return *std::move(mapped);
+
+  const EntryLock lock(entry);
+  if (auto mapped = map_if_current(entry, stamp)) return *std::move(mapped);
+  AtomicFile::remove_leftovers(entry);
+  AtomicFile file(entry);
+  build(file);
+  file.append(stamp);
+  file.commit();
+  if (auto mapped = map_if_current(entry, stamp)) return *std::move(mapped);
+  throw Error("{}: the cached data vanished as it was made. Run the job again.", entry.string());
+}
+
+}  // namespace trainrun
