@@ -5,6 +5,7 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_library(GLOO_LIBRARY gloo REQUIRED)
+pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(trainrun_core STATIC ${sources})
@@ -21,4 +22,5 @@ target_link_libraries(trainrun_core
     PkgConfig::xxhash
 
     ${GLOO_LIBRARY}
+    PkgConfig::hwy
 )

@@ -1,0 +1,181 @@
+#include "core/comm/shared_segment.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <hwy/cache_control.h>
+
+#include <cerrno>
+#include <climits>
+#include <system_error>
+
+namespace trainrun::comm {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How often a sleeper looks whether the member that it waits for is still there.
+constexpr std::chrono::nanoseconds kNap = std::chrono::milliseconds(50);
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+void futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value, const timespec* timeout) {
+  syscall(SYS_futex, &word, operation, value, timeout, nullptr, 0);
+}
+
+}  // namespace
+
+struct SharedSegment::Presence {
+  alignas(kCacheLine) std::atomic<std::uint32_t> bell;
+  std::atomic<std::uint32_t> sleepers;
+  std::atomic<bool> joined;
+  std::atomic<bool> failed;
+  char failure[1000];
+};
+
+// An anonymous file, mapped. Each member locks one byte of it, which the kernel unlocks when the member ends.
+class SharedSegment::Mapping {
+ public:
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    if (data_ != MAP_FAILED) munmap(data_, bytes_);
+    if (file_ >= 0) close(file_);
+  }
+
+  // Returns the address by which other processes open it.
+  std::string create(std::size_t bytes) {
+    file_ = memfd_create("trainrun", MFD_CLOEXEC);
+    if (file_ < 0 || ftruncate(file_, static_cast<off_t>(bytes)) != 0) {
+      throw Error("cannot create shared memory: {}", last_error());
+    }
+    return fmt::format("/proc/{}/fd/{} {}", getpid(), file_, identity());
+  }
+
+  // The identity tells the file from whatever else the path leads to in another container.
+  bool open(const std::string& address) {
+    const std::size_t space = address.find(' ');
+    file_ = ::open(address.substr(0, space).c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY);
+    return file_ >= 0 && identity() == address.substr(space + 1);
+  }
+
+  std::byte* join(int member, std::size_t bytes) {
+    bytes_ = bytes;
+    data_ = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+    struct flock lock = lock_of(member);
+    if (data_ == MAP_FAILED || fcntl(file_, F_OFD_SETLK, &lock) != 0) {
+      throw Error("cannot map {} MiB of shared memory: {}", bytes >> 20, last_error());
+    }
+    madvise(data_, bytes, MADV_DONTDUMP);  // A core dump would fill in every unused ring.
+    return static_cast<std::byte*>(data_);
+  }
+
+  bool has_left(int member) const {
+    struct flock lock = lock_of(member);
+    return fcntl(file_, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+  }
+
+ private:
+  static struct flock lock_of(int member) {
+    return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
+  }
+
+  std::string identity() const {
+    struct stat status {};
+    fstat(file_, &status);
+    return fmt::format("{}:{}:{}", status.st_dev, status.st_ino, status.st_size);
+  }
+
+  int file_ = -1;
+  void* data_ = MAP_FAILED;
+  std::size_t bytes_ = 0;
+};
+
+SharedSegment::SharedSegment(const Network& network, Roster roster, std::chrono::microseconds spin)
+    : roster_(std::move(roster)), spin_(spin), mapping_(std::make_unique<Mapping>()) {
+  const std::size_t members = roster_.job_ranks.size();
+  const std::size_t stages_at = members * sizeof(Presence);
+  const std::size_t rings_at = stages_at + 2 * members * sizeof(Stage);
+  const std::size_t bytes = rings_at + members * members * sizeof(Ring);
+
+  const int creator = roster_.job_ranks.front();
+  const std::string key = fmt::format("comm/{}/memory/{}", roster_.group, creator);
+  if (roster_.self == 0) {
+    const std::string address = mapping_->create(bytes);
+    if (members > 1) network.store->set(key, address);
+  } else if (!mapping_->open(network.store->get(key, creator, network.timeout))) {
+    throw roster_.lost(0, Call{},
+                       "its shared memory cannot be opened through /proc. If it is still running, start the "
+                       "workers of a node as one user in one container, or list them as separate nodes");
+  }
+  std::byte* base = mapping_->join(roster_.self, bytes);
+  presences_ = reinterpret_cast<Presence*>(base);
+  stages_ = reinterpret_cast<Stage*>(base + stages_at);
+  rings_ = reinterpret_cast<Ring*>(base + rings_at);
+
+  presence(roster_.self).joined = true;
+  for (int member = 0; member < roster_.size(); ++member) wake(member);
+  for (int member = 0; member < roster_.size(); ++member) {
+    wait(member, Call{}, network.timeout, [&] { return presence(member).joined.load(); });
+  }
+}
+
+SharedSegment::~SharedSegment() = default;
+
+SharedSegment::Presence& SharedSegment::presence(int member) const { return presences_[member]; }
+
+Stage& SharedSegment::stage(int member, std::uint64_t round) const { return stages_[2 * member + round % 2]; }
+
+Ring& SharedSegment::ring(int from, int to) const { return rings_[from * roster_.size() + to]; }
+
+// No wake-up is lost, as every access is sequentially consistent: either the waker sees the sleeper counted,
+// or the sleeper sees the change that it waits for.
+void SharedSegment::wake(int member) const {
+  Presence& other = presence(member);
+  if (other.sleepers == 0) return;
+  ++other.bell;
+  futex(other.bell, FUTEX_WAKE, INT_MAX, nullptr);
+}
+
+void SharedSegment::wait_slowly(int member, const Call& call, std::chrono::milliseconds timeout,
+                                const std::function<bool()>& ready) const {
+  for (const auto end = Clock::now() + spin_; Clock::now() < end;) {
+    if (ready()) return;
+    hwy::Pause();
+  }
+  Presence& self = presence(roster_.self);
+  const Presence& other = presence(member);
+  for (std::chrono::nanoseconds waited{0};;) {
+    const auto start = Clock::now();
+    const timespec nap{.tv_sec = 0, .tv_nsec = kNap.count()};
+    ++self.sleepers;
+    const std::uint32_t bell = self.bell;
+    if (!ready() && !other.failed) futex(self.bell, FUTEX_WAIT, bell, &nap);
+    --self.sleepers;
+    if (ready()) return;
+
+    // A member may have done its part just before it ended, so look once more afterwards.
+    const bool left = member != roster_.self && other.joined && mapping_->has_left(member);
+    const bool failed = other.failed;
+    if (ready()) return;
+    if (failed) throw roster_.lost(member, call, other.failure);
+    if (left) throw roster_.lost(member, call, "it ended or closed the group");
+    // Time for which this process was itself suspended is not held against the other.
+    waited += std::min<std::chrono::nanoseconds>(Clock::now() - start, 2 * kNap);
+    if (waited >= timeout) throw roster_.late(member, call, timeout);
+  }
+}
+
+void SharedSegment::announce_failure(std::string_view message) const {
+  Presence& self = presence(roster_.self);
+  message.copy(self.failure, sizeof self.failure - 1);
+  self.failed = true;
+  for (int member = 0; member < roster_.size(); ++member) wake(member);
+}
+
+}  // namespace trainrun::comm
