@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -48,7 +49,7 @@ struct Resources {
 class Session {
  public:
   virtual ~Session() = default;
-  // The checked job, with every default filled in; the same on every rank.
+  // The checked job, with every default filled in. Its to_yaml_without_paths() is the same on every rank.
   virtual Config job() const = 0;
   virtual const Network& network() const = 0;
   virtual Resources resources() const = 0;
@@ -60,5 +61,9 @@ class Session {
   virtual void report(const StepReport& step) = 0;
   virtual void report(const EvalReport& eval) = 0;
 };
+
+// Joins the job whose agent started this process, runs `body` and tells the launcher how that ended.
+// Returns the process's exit status. A process that loses its agent is killed.
+int run_as_rank(const std::function<void(Session&)>& body);
 
 }  // namespace trainrun

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "core/control/session.h"
+#include "core/control/wire.h"
+
+// What a rank and its launcher say to each other. The rank's agent passes it on unread.
+
+namespace trainrun {
+
+// Names the inherited socket that leads to the agent.
+inline constexpr const char* kControlSocketVariable = "TRAINRUN_CONTROL_FD";
+// Raised whenever any message changes, these or the agents'.
+inline constexpr std::uint32_t kProtocolVersion = 1;
+
+template <>
+struct wire::Layout<Resources> {
+  static auto fields(auto& m) { return std::tie(m.device_index, m.threads, m.spare_cores); }
+};
+template <>
+struct wire::Layout<StartReport> {
+  static auto fields(auto& m) { return std::tie(m.steps, m.steps_per_epoch, m.parameters); }
+};
+template <>
+struct wire::Layout<StepReport> {
+  static auto fields(auto& m) {
+    return std::tie(m.step, m.samples, m.loss, m.grad_norm, m.lr, m.step_ms, m.plugin_metrics);
+  }
+};
+template <>
+struct wire::Layout<EvalReport> {
+  static auto fields(auto& m) { return std::tie(m.step, m.samples, m.loss, m.accuracy, m.auc); }
+};
+
+struct Join {
+  static constexpr std::uint8_t kType = 1;
+  std::uint32_t version = kProtocolVersion;
+  static auto fields(auto& m) { return std::tie(m.version); }
+};
+
+// The answer to Join.
+struct Assignment {
+  static constexpr std::uint8_t kType = 2;
+  std::string job;
+  int rank = 0;
+  std::vector<int> node_of_rank;
+  std::string address;
+  Resources resources;
+  std::string artifact_folder;
+  static auto fields(auto& m) {
+    return std::tie(m.job, m.rank, m.node_of_rank, m.address, m.resources, m.artifact_folder);
+  }
+};
+
+// Sets a key; from the launcher, it answers StoreRequest.
+struct StoreEntry {
+  static constexpr std::uint8_t kType = 3;
+  std::string key;
+  std::string value;
+  static auto fields(auto& m) { return std::tie(m.key, m.value); }
+};
+
+struct StoreRequest {
+  static constexpr std::uint8_t kType = 4;
+  std::string key;
+  static auto fields(auto& m) { return std::tie(m.key); }
+};
+
+// Exactly one of the three is set.
+struct Report {
+  std::optional<StartReport> start;
+  std::optional<StepReport> step;
+  std::optional<EvalReport> eval;
+  static auto fields(auto& m) { return std::tie(m.start, m.step, m.eval); }
+};
+
+struct Reports {
+  static constexpr std::uint8_t kType = 5;
+  std::vector<Report> reports;
+  static auto fields(auto& m) { return std::tie(m.reports); }
+};
+
+// A rank's last message.
+struct Outcome {
+  static constexpr std::uint8_t kType = 6;
+  enum class Kind : std::uint8_t { kDone, kFailed, kBadInput, kLostPeer };
+  Kind kind = Kind::kDone;
+  std::string message;
+  double peak_rss_mib = 0;
+  static auto fields(auto& m) { return std::tie(m.kind, m.message, m.peak_rss_mib); }
+};
+
+}  // namespace trainrun
