@@ -1,0 +1,32 @@
+# shellcheck shell=bash disable=SC2034  # The scripts that source this file use the lists.
+# What the project needs from the system, by the names that Debian 12, Debian 13 and Ubuntu 24.04 share.
+
+build_packages=(
+  g++
+  cmake
+  ninja-build
+  ccache
+  pkg-config
+
+  libdnnl-dev
+  libhwy-dev
+  libgloo-dev
+
+  libyaml-cpp-dev
+  libcli11-dev
+  libspdlog-dev
+  libfmt-dev
+  nlohmann-json3-dev
+
+  zlib1g-dev
+  libxxhash-dev
+)
+
+data_packages=(
+  dataset-fashion-mnist
+)
+
+test_packages=(
+  libgtest-dev
+  libgmock-dev
+)
