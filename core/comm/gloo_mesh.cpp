@@ -78,12 +78,11 @@ void survive_broken_pipes() {
 
 }  // namespace
 
-GlooMesh::GlooMesh(const Network& network, Roster roster)
-    : roster_(std::move(roster)), timeout_(network.timeout) {
+GlooMesh::GlooMesh(const Network& network, Roster roster) : roster_(std::move(roster)) {
   survive_broken_pipes();
   auto device = listen_on(network.address);
   const auto context = std::make_shared<gloo::rendezvous::Context>(roster_.self, roster_.size());
-  context->setTimeout(timeout_);
+  context->setTimeout(network.timeout);
   const auto rendezvous = std::make_shared<Rendezvous>(network, roster_);
   try {
     connect(*context, rendezvous, device);
@@ -95,6 +94,8 @@ GlooMesh::GlooMesh(const Network& network, Roster roster)
         error.what());
   }
   context_ = context;
+  waiter_ = std::make_unique<GlooWaiter>(*context_, static_cast<std::uint64_t>(Lane::spare), roster_,
+                                         network.timeout);
 }
 
 // A message follows its size, since Gloo would end the process over one that is longer than expected.
@@ -116,12 +117,6 @@ void GlooMesh::exchange(const Outgoing* outgoing, const Incoming* incoming) {
   }
   if (sends) sends->wait();
 }
-
-struct GlooMesh::Transfers::Piece {
-  std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
-  int peer;
-  bool sends;
-};
 
 GlooMesh::Transfers::Transfers(const GlooMesh& mesh, Lane lane, const Call& call)
     : mesh_(mesh), lane_(lane), call_(call) {}
@@ -150,17 +145,7 @@ void GlooMesh::Transfers::start(int peer, std::byte* data, std::size_t bytes, bo
 }
 
 void GlooMesh::Transfers::wait() {
-  const std::chrono::milliseconds timeout = mesh_.timeout_;
-  for (const Piece& piece : pieces_) {
-    const auto start = std::chrono::steady_clock::now();
-    try {
-      piece.sends ? piece.buffer->waitSend(timeout) : piece.buffer->waitRecv(timeout);
-    } catch (const gloo::IoException& error) {
-      const bool expired = std::chrono::steady_clock::now() - start >= timeout;
-      if (expired) throw mesh_.roster_.late(piece.peer, call_, timeout);
-      throw mesh_.roster_.lost(piece.peer, call_, error.what());
-    }
-  }
+  for (const GlooTransfer& piece : pieces_) mesh_.waiter_->wait(piece, call_);
   pieces_.clear();
 }
 

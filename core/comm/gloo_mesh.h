@@ -1,15 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <vector>
 
+#include "core/comm/gloo_waiter.h"
 #include "core/comm/network.h"
 #include "core/comm/transport.h"
-
-namespace gloo {
-class Context;
-}
 
 namespace trainrun::comm {
 
@@ -17,7 +13,7 @@ namespace trainrun::comm {
 class GlooMesh final : public Messenger {
  public:
   // Transfers in one lane, from one member to another, are matched in order.
-  enum class Lane : std::uint8_t { messages, collectives };
+  enum class Lane : std::uint8_t { messages, collectives, spare };
 
   // Sends and receives that are under way together, on behalf of `call`. Empty ones are left out.
   class Transfers {
@@ -31,13 +27,12 @@ class GlooMesh final : public Messenger {
     void wait();
 
    private:
-    struct Piece;
     void start(int peer, std::byte* data, std::size_t bytes, bool sends);
 
     const GlooMesh& mesh_;
     Lane lane_;
     Call call_;
-    std::vector<Piece> pieces_;
+    std::vector<GlooTransfer> pieces_;
   };
 
   // Returns when every member is connected.
@@ -48,8 +43,8 @@ class GlooMesh final : public Messenger {
 
  private:
   Roster roster_;
-  std::chrono::milliseconds timeout_;
   std::shared_ptr<gloo::Context> context_;
+  std::unique_ptr<GlooWaiter> waiter_;
 };
 
 // Collectives among some `members` of the mesh, this one included, numbered by their place in that list.

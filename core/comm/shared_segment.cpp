@@ -13,13 +13,12 @@
 #include <climits>
 #include <system_error>
 
+#include "core/comm/patience.h"
+
 namespace trainrun::comm {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-// How often a sleeper looks whether the member that it waits for is still there.
-constexpr std::chrono::nanoseconds kNap = std::chrono::milliseconds(50);
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -150,9 +149,8 @@ void SharedSegment::wait_slowly(int member, const Call& call, std::chrono::milli
   }
   Presence& self = presence(roster_.self);
   const Presence& other = presence(member);
-  for (std::chrono::nanoseconds waited{0};;) {
-    const auto start = Clock::now();
-    const timespec nap{.tv_sec = 0, .tv_nsec = kNap.count()};
+  for (Patience patience(timeout);;) {
+    const timespec nap{.tv_sec = 0, .tv_nsec = Patience::kNap.count()};
     ++self.sleepers;
     const std::uint32_t bell = self.bell;
     if (!ready() && !other.failed) futex(self.bell, FUTEX_WAIT, bell, &nap);
@@ -165,9 +163,7 @@ void SharedSegment::wait_slowly(int member, const Call& call, std::chrono::milli
     if (ready()) return;
     if (failed) throw roster_.lost(member, call, other.failure);
     if (left) throw roster_.lost(member, call, "it ended or closed the group");
-    // Time for which this process was itself suspended is not held against the other.
-    waited += std::min<std::chrono::nanoseconds>(Clock::now() - start, 2 * kNap);
-    if (waited >= timeout) throw roster_.late(member, call, timeout);
+    if (patience.has_run_out()) throw roster_.late(member, call, timeout);
   }
 }
 

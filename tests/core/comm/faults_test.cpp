@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
@@ -12,6 +13,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
+using ::testing::Not;
 using ::testing::ThrowsMessage;
 
 // It also bounds the set-up of the group, so it leaves room for a busy machine.
@@ -61,7 +63,8 @@ TEST_P(Faults, ARankKilledInMidTransferEndsEveryWait) {
     const auto sum_for_ever = [&] {
       while (true) sum(*group, 2'000'000);
     };
-    EXPECT_THAT(error_of<PeerError>(sum_for_ever), HasSubstr("went away"));
+    EXPECT_THAT(error_of<PeerError>(sum_for_ever),
+                AllOf(HasSubstr("went away"), Not(HasSubstr("not answered"))));
   });
 }
 
@@ -143,6 +146,49 @@ TEST_P(PairFaults, ASendThatNobodyReceivesNamesTheRankOfTheJob) {
     const std::vector<char> data(5'000'000);
     EXPECT_THAT(error_of<PeerError>([&] { group->send(stream, data.data(), data.size(), 0); }),
                 AllOf(HasSubstr("rank 1 has not answered"), HasSubstr("send #1 (5000000 bytes)")));
+  });
+}
+
+// Gloo itself would let this receive wait until the timeout.
+TEST_P(PairFaults, ASenderKilledHalfWayThroughAMessageEndsTheReceive) {
+  run_ranks({GetParam(), {1}}, [](Network& network) {
+    const auto group = connect_everyone(network);
+    std::vector<char> data(32 << 20, static_cast<char>(network.rank));
+    CallStream stream;
+    if (network.rank == 1) {
+      network.store->set("pid", std::to_string(getpid()));
+      while (true) group->send(stream, data.data(), data.size(), 0);
+    }
+    const pid_t sender = std::stoi(network.store->get("pid", 1, network.timeout));
+    const std::jthread killer([&] {
+      const volatile char& early_byte = data[1 << 20];
+      while (early_byte == 0) std::this_thread::yield();
+      kill(sender, SIGKILL);
+    });
+    const auto receive_for_ever = [&] {
+      while (true) group->receive(stream, data.data(), data.size(), 1);
+    };
+    EXPECT_THAT(error_of<PeerError>(receive_for_ever), HasSubstr("rank 1 went away"));
+  });
+}
+
+TEST_P(PairFaults, APauseOfTheWaitingRankIsNotHeldAgainstItsPeer) {
+  run_ranks({GetParam()}, [](Network& network) {
+    network.store->set(fmt::format("pid/{}", network.rank), std::to_string(getpid()));
+    meet(network, "started");
+    network.timeout = kShortTimeout;
+    const auto group = connect_everyone(network);
+    meet(network, "connected");
+    if (network.rank == 1) {
+      const pid_t waiter = std::stoi(network.store->get("pid/0", 0, network.timeout));
+      const std::chrono::milliseconds moment(100);
+      std::this_thread::sleep_for(moment);
+      kill(waiter, SIGSTOP);
+      std::this_thread::sleep_for(kShortTimeout + moment);
+      kill(waiter, SIGCONT);
+      std::this_thread::sleep_for(moment);
+    }
+    EXPECT_NO_THROW(sum(*group, 10));
   });
 }
 
