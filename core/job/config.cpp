@@ -158,6 +158,12 @@ void Config::set(std::string_view yaml) const {
   *node_ = *value;
 }
 
+void Config::set_items(const std::vector<Config>& items) const {
+  ConfigNode list{.kind = Kind::kList, .place = node_->place, .dotted_key = node_->dotted_key};
+  for (const Config& item : items) list.items.push_back(std::make_shared<ConfigNode>(*item.node_));
+  *node_ = std::move(list);
+}
+
 void Config::set_text(std::string_view text) const {
   *node_ = {.kind = Kind::kScalar,
             .text = std::string(text),

@@ -65,6 +65,8 @@ class Config {
   void expand_shorthand(std::string_view key) const;
   // Replaces this value with the parsed `yaml`.
   void set(std::string_view yaml) const;
+  // Replaces this value with a list of other values, which keep their places.
+  void set_items(const std::vector<Config>& items) const;
   // Replaces this value with a string. If that is a relative path, it stays relative to the same folder.
   void set_text(std::string_view text) const;
 

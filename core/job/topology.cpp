@@ -10,13 +10,6 @@ namespace {
 
 constexpr Config::Bounds kRanksOnNode{.min = 0, .max = kMaxRanksOnNode};
 
-// These names reach the command line of `ssh` and of a ProxyCommand.
-bool is_login_name(std::string_view name) {
-  return !name.empty() && !name.starts_with('-') && std::ranges::all_of(name, [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("._-:%@").find(c) != std::string_view::npos;
-  });
-}
-
 void read_login(const Config& config, TopologyNode& node) {
   node.host = config["host"].text_or("localhost");
   if (const std::size_t at = node.host.rfind('@'); at != std::string::npos) {
@@ -40,7 +33,11 @@ void read_surroundings(const Config& config, TopologyNode& node) {
     const Config value = config["env"][name];
     if (name.empty() || name.find('=') != std::string::npos)
       value.fail("is no variable. Write 'NAME: value'.");
-    node.env.emplace_back(name, value.text_or(""));
+    if (value.present()) {
+      node.env.emplace_back(name, value.text());
+    } else {
+      node.inherited_env.push_back(name);
+    }
   }
   for (const Config& device : config["devices"].items()) {
     const int index = static_cast<int>(device.integer(kRanksOnNode));
@@ -49,7 +46,15 @@ void read_surroundings(const Config& config, TopologyNode& node) {
   }
 }
 
-TopologyNode read_node(const Config& config) {
+}  // namespace
+
+bool is_login_name(std::string_view name) {
+  return !name.empty() && !name.starts_with('-') && std::ranges::all_of(name, [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("._-:%@").find(c) != std::string_view::npos;
+  });
+}
+
+TopologyNode read_topology_node(const Config& config) {
   config.expand_shorthand("host");
   config.expect_keys({"host", "workers", "servers", "chief", "user", "port", "identity", "known_hosts",
                       "workdir", "cache_dir", "env", "devices", "batch_share"});
@@ -63,8 +68,6 @@ TopologyNode read_node(const Config& config) {
   node.batch_share = config["batch_share"].number_or(1, {.min = 1e-6, .max = 1e6});
   return node;
 }
-
-}  // namespace
 
 int Topology::workers() const {
   return std::accumulate(nodes.begin(), nodes.end(), 0,
@@ -90,7 +93,7 @@ Topology read_topology(const Config& nodes) {
   Topology topology;
   std::optional<std::ptrdiff_t> chief;
   for (const Config& item : items) {
-    TopologyNode node = read_node(item);
+    TopologyNode node = read_topology_node(item);
     if (item["chief"].flag_or(false)) {
       if (chief) item["chief"].fail("names a second chief. Keep it on one node.");
       chief = std::ssize(topology.nodes);

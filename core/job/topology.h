@@ -25,6 +25,8 @@ struct TopologyNode {
   std::string workdir;
   std::string cache_dir;
   std::vector<std::pair<std::string, std::string>> env;
+  // Variables that `env` lists without a value, which are to take the launcher's.
+  std::vector<std::string> inherited_env;
   // The GPUs to use, as indexes into those that the node's environment makes visible.
   std::vector<int> devices;
 };
@@ -43,5 +45,9 @@ inline constexpr int kMaxRanksOnNode = 1024;
 
 // Reads the job's `nodes`. Without any, the job has one worker on this machine.
 Topology read_topology(const Config& nodes);
+TopologyNode read_topology_node(const Config& config);
+
+// Whether a host or user name is safe on the command line of `ssh` and of a ProxyCommand.
+bool is_login_name(std::string_view name);
 
 }  // namespace trainrun

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/control/file_descriptor.h"
+
+namespace trainrun {
+
+// The first argument of the program when it runs as a node's agent, and as a rank of the built-in trainer.
+inline constexpr const char* kAgentOption = "--agent";
+inline constexpr const char* kRankOption = "--rank";
+
+// Serves the launcher on the standard streams. Returns 0 if every rank here succeeded, and only once every
+// process that they started has gone.
+int run_agent();
+
+// The same over a socket. The process must have no other threads.
+int run_agent(FileDescriptor socket);
+
+}  // namespace trainrun

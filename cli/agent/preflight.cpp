@@ -1,0 +1,140 @@
+#include "cli/agent/preflight.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <sstream>
+
+#include "cli/system/files.h"
+#include "core/base/hash.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
+
+void enter_workdir(const Prepare& request, std::vector<Problem>& problems) {
+  std::error_code error;
+  if (request.workdir.empty()) {
+    if (!request.launch_dir.empty()) fs::current_path(request.launch_dir, error);
+    return;
+  }
+  fs::path workdir = request.workdir;
+  if (request.workdir == "~" || request.workdir.starts_with("~/")) {
+    workdir = environment_variable("HOME").value_or("") + request.workdir.substr(1);
+  }
+  if (!request.workdir_files.empty()) fs::create_directories(workdir, error);
+  if (!error) fs::current_path(workdir, error);
+  if (error) {
+    problems.push_back({fmt::format("cannot enter the workdir {}: {}.", workdir.string(), error.message())});
+  }
+}
+
+void select_devices(const std::vector<int>& devices, Environment& environment,
+                    std::vector<Problem>& problems) {
+  if (devices.empty()) return;
+  const bool restricted = environment.contains(kVisibleDevices);
+  std::vector<std::string> visible;
+  if (restricted) {
+    std::istringstream list(environment[kVisibleDevices]);
+    for (std::string device; std::getline(list, device, ',');) visible.push_back(device);
+  } else {
+    for (const fs::directory_entry& entry : fs::directory_iterator("/dev")) {
+      const std::string name = entry.path().filename();
+      if (name.starts_with("nvidia") && std::isdigit(name[6]) != 0)
+        visible.push_back(std::to_string(visible.size()));
+    }
+  }
+  std::vector<std::string> chosen;
+  for (const int index : devices) {
+    if (index < std::ssize(visible)) {
+      chosen.push_back(visible[index]);
+    } else if (!restricted && visible.empty()) {
+      chosen.push_back(std::to_string(index));
+    } else {
+      problems.push_back(
+          {fmt::format("'devices' names GPU {}, but {} {}, numbered from 0.", index,
+                       restricted ? "CUDA_VISIBLE_DEVICES leaves" : "the host has", visible.size())});
+    }
+  }
+  environment[kVisibleDevices] = fmt::format("{}", fmt::join(chosen, ","));
+}
+
+// The libraries of a GPU's maker are not shipped, so the host must have its own.
+void check_backend(const std::string& backend, const Environment& environment,
+                   std::vector<Problem>& problems) {
+  const fs::path module =
+      this_program().parent_path().parent_path() / "lib/trainrun/backends" / (backend + ".so");
+  if (backend.empty() || !fs::exists(module)) return;
+  std::istringstream lines(run_and_capture({"ldd", module}, "", environment).output);
+  for (std::string line; std::getline(lines, line);) {
+    if (std::string library; line.ends_with("not found") && std::istringstream(line) >> library) {
+      problems.push_back(
+          {fmt::format("{} is missing, which 'device: {}' needs. Install it on this host, or set "
+                       "LD_LIBRARY_PATH in the node's 'env'.",
+                       library, backend)});
+    }
+  }
+}
+
+void check_command(const Prepare& request, const Environment& environment, std::vector<Problem>& problems) {
+  const std::string& program = request.program;
+  if (!program.empty() && !find_program(program, environment)) {
+    if (fs::exists(program)) {
+      const bool in_path = program.find('/') == std::string::npos && ::access(program.c_str(), X_OK) == 0;
+      problems.push_back(
+          {in_path && !fs::is_directory(program)
+               ? fmt::format("command '{0}' not found. Did you mean './{0}'?", program)
+               : fmt::format("'{}' is not executable. Put its interpreter before it.", program),
+           126});
+    } else {
+      problems.push_back(
+          {fmt::format("command '{}' not found. Give its full path, set PATH in the node's 'env', "
+                       "or list it under 'ship'.",
+                       program),
+           127});
+    }
+  }
+  if (!request.script.empty() && !fs::exists(request.script)) {
+    problems.push_back(
+        {fmt::format("'{0}' is not in {1}. Add 'ship: [{0}]' to the job, or set the node's "
+                     "'workdir'.",
+                     request.script, fs::current_path().string())});
+  }
+}
+
+}  // namespace
+
+std::uint64_t fingerprint(const fs::path& input) {
+  const std::vector<fs::path> files = files_named_by(input);
+  if (files.empty() && !fs::exists(input)) throw InputError("{}: no such file.", input.string());
+  std::uint64_t hash = 0;
+  for (const fs::path& file : files) {
+    hash = sampled_hash(InputFile(file).map().bytes, hash_bytes(file.native(), hash));
+  }
+  return hash;
+}
+
+Environment prepare_host(const Prepare& request, Prepared& answer) {
+  enter_workdir(request, answer.problems);
+  Environment environment = current_environment();
+  if (!request.workdir.empty() || !request.launch_dir.empty()) environment["PWD"] = fs::current_path();
+  for (const auto& [name, value] : request.env) environment[name] = value;
+  select_devices(request.devices, environment, answer.problems);
+  check_backend(request.backend, environment, answer.problems);
+  check_command(request, environment, answer.problems);
+  for (const std::string& input : request.host_inputs) {
+    try {
+      answer.fingerprints.emplace_back(fingerprint(input));
+    } catch (const std::exception& error) {
+      answer.fingerprints.emplace_back();
+      answer.problems.push_back(
+          {fmt::format("{} Each host reads this input from its own disk; copy it there.", error.what()), 2});
+    }
+  }
+  return environment;
+}
+
+}  // namespace trainrun

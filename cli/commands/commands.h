@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "cli/options.h"
+
+// Each takes the words after its name and returns the exit status. main() reports what they throw.
+
+namespace trainrun {
+
+// `trainrun` without a subcommand. `subcommands` lists them for the help.
+int run_command(const Arguments& arguments, const std::string& subcommands);
+
+int check_command(const Arguments& arguments);
+
+}  // namespace trainrun

@@ -1,0 +1,64 @@
+#include "cli/commands/commands.h"
+#include "cli/launch/external.h"
+#include "cli/launch/launch.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+void refuse_mistaken_start(const JobOptions& options, const Arguments& command) {
+  if (command.empty()) {
+    if (!options.files.empty() || !options.overrides.empty()) return;
+    throw InputError(
+        "there is nothing to run. Give a job with -c FILE, or a command to launch. See 'trainrun --help'.");
+  }
+  const fs::path extension = fs::path(command[0]).extension();
+  if (extension == ".yml" || extension == ".yaml") {
+    throw InputError("'{0}' is not a command. Each job file needs its own -c, as in '-c {0}'.", command[0]);
+  }
+  if (command[0].find('=') != std::string::npos && command[0].find('/') > command[0].find('=')) {
+    throw InputError(
+        "'{}=...' is not a command. Each key needs its own --set; variables go in a node's 'env'.",
+        command[0].substr(0, command[0].find('=')));
+  }
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments, const std::string& subcommands) {
+  JobOptions job_options;
+  LaunchOptions launch_options;
+  Arguments command;
+  bool version = false;
+  Options options("trainrun", "Trains the job in the given files, or launches a command on its nodes.");
+  job_options.add_to(options);
+  options.flag("--overwrite", launch_options.overwrite, "Replace the run that the output folder holds");
+  options.flag("--version", version, "Print the version");
+  options.trailing_command(command);
+  options.footer(
+      "Examples:\n  trainrun -c job.yml -w 4 --set optimizer.lr=3e-4\n"
+      "  trainrun -c nodes.yml python train.py --epochs 3\n\n"
+      "Subcommands, each with its own --help:\n" +
+      subcommands);
+  if (!options.parse(arguments)) return 0;
+  if (version) {
+    fmt::print("trainrun {}\n", TRAINRUN_VERSION);
+    return 0;
+  }
+  refuse_mistaken_start(job_options, command);
+
+  const std::optional<ExternalStart> external = detect_external_start(current_environment());
+  if (external && external->rank != 0) return serve_external_job(*external);
+
+  Job job = load_job(job_options);
+  job.command = command;
+  if (!command.empty() || !job_options.files.empty()) {
+    launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
+  }
+  if (!external) return launch(job, launch_options);
+  Hosts hosts = gather_external_hosts(*external, job);
+  return launch(job, launch_options, std::move(hosts));
+}
+
+}  // namespace trainrun

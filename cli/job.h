@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+
+#include "cli/options.h"
+#include "cli/system/sockets.h"
+#include "core/job/config.h"
+#include "core/job/topology.h"
+
+namespace trainrun {
+
+// The options that every command which reads a job has.
+struct JobOptions {
+  std::vector<std::string> files;
+  std::vector<std::string> overrides;
+  std::optional<std::int64_t> workers;
+  std::optional<std::int64_t> servers;
+  std::string hostfile;
+  std::string include;
+  std::string exclude;
+  std::string identity;
+  bool accept_new_host_keys = false;
+
+  void add_to(Options& options);
+};
+
+// The job's `launch` section.
+struct LaunchSettings {
+  bool system_ssh = false;
+  std::string ssh_config;
+  bool accept_new_host_keys = false;
+  // The name of an interface, or a subnet; neither if both are to be found.
+  std::string interface;
+  std::uint32_t subnet = 0;
+  std::uint32_t netmask = 0;
+  PortRange ports;
+  std::chrono::milliseconds grace_period{};
+  std::chrono::milliseconds link_timeout{};
+};
+
+struct Job {
+  Config config;
+  Topology topology;
+  LaunchSettings launch;
+  // What `ship` lists.
+  std::vector<std::filesystem::path> ship;
+  // Empty for the built-in trainer.
+  Arguments command;
+};
+
+// Merges the files and the options, and checks the launcher's own keys. The trainer's keys are for
+// check_training_job().
+Job load_job(const JobOptions& options);
+
+// The threads of each worker that the job asks for.
+std::optional<int> requested_threads(const Config& job);
+
+}  // namespace trainrun

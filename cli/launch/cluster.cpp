@@ -1,0 +1,175 @@
+#include "cli/launch/cluster.h"
+
+#include <pwd.h>
+
+#include <algorithm>
+
+#include "cli/agent/preflight.h"
+#include "cli/console.h"
+#include "cli/launch/addresses.h"
+#include "cli/ssh/bootstrap.h"
+#include "cli/system/files.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In "python -u train.py", the file that the interpreter needs.
+std::string script_of(const Arguments& command) {
+  if (command.empty()) return "";
+  const auto word =
+      std::find_if(command.begin() + 1, command.end(), [](const auto& w) { return !w.starts_with('-'); });
+  if (word == command.end()) return "";
+  const fs::path path = *word;
+  std::error_code too_long;
+  const bool is_script = path.extension() == ".py" || path.extension() == ".sh";
+  return is_script && fs::is_regular_file(path, too_long) ? *word : "";
+}
+
+}  // namespace
+
+bool is_this_machine(const TopologyNode& node, const Machine& machine) {
+  const passwd* self = ::getpwuid(::getuid());
+  if (node.port != 0 || (!node.user.empty() && (self == nullptr || node.user != self->pw_name))) return false;
+  if (const std::optional<std::uint32_t> address = parse_address(node.host)) {
+    return is_loopback(*address) ||
+           std::ranges::count(machine.interfaces, *address, &NetworkInterface::address) > 0;
+  }
+  return node.host == "localhost" || node.host == "::1" || node.host == machine.hostname ||
+         node.host == machine.hostname.substr(0, machine.hostname.find('.'));
+}
+
+Cluster::Cluster(const Job& job, Hosts external)
+    : job_(job), inputs_(job.config.inputs()), hosts_(std::move(external)) {
+  if (job.command.empty() && job.config["device"].is_scalar()) backend_ = job.config["device"].text();
+  if (backend_ == "cpu") backend_.clear();
+  if (hosts_.empty()) {
+    const Machine here = describe_this_machine();
+    for (const TopologyNode& node : job.topology.nodes) {
+      if (node.workers + node.servers > 0) {
+        hosts_.push_back({.node = node,
+                          .kind = is_this_machine(node, here) ? Host::Kind::kLocal : Host::Kind::kSsh,
+                          .name = node.port == 0 ? node.host : fmt::format("{}:{}", node.host, node.port),
+                          .node_index = static_cast<int>(&node - job.topology.nodes.data())});
+      }
+    }
+  }
+  const auto any_host_is = [&](Host::Kind kind) { return std::ranges::count(hosts_, kind, &Host::kind) > 0; };
+  if (any_host_is(Host::Kind::kSsh)) shipment_ = gather_shipment(job);
+
+  std::vector<std::uint64_t> fingerprints;
+  for (const Host::Kind kind : {Host::Kind::kSsh, Host::Kind::kExternal}) {
+    if (!any_host_is(kind)) continue;
+    for (const std::string& input : host_inputs(kind))
+      fingerprints.push_back(fs::exists(input) || !files_named_by(input).empty() ? fingerprint(input) : 0);
+  }
+  missing_objects_.resize(hosts_.size());
+  for_each_host(hosts_, [&](Host& host) {
+    if (!host.channel) connect(host);
+    examine(host, fingerprints);
+  });
+  choose_addresses(hosts_, job.launch);
+}
+
+void Cluster::connect(Host& host) const {
+  if (host.kind == Host::Kind::kLocal) {
+    start_local_agent(host);
+    host.greet();
+  } else {
+    start_remote_agent(host, job_.launch, shipment_.program);
+  }
+}
+
+std::vector<std::string> Cluster::host_inputs(Host::Kind kind) const {
+  std::vector<std::string> paths;
+  for (const Config::Input& input : inputs_) {
+    if (kind == Host::Kind::kExternal || (kind == Host::Kind::kSsh && !is_shipped(input)))
+      paths.push_back(input.path);
+  }
+  return paths;
+}
+
+std::string Cluster::inputs_folder(const Host& host) const {
+  return fmt::format("{}/inputs/{}", host.cache_dir, shipment_.inputs.key());
+}
+
+Prepare Cluster::describe_needs(const Host& host) const {
+  Prepare request{.workdir = host.node.workdir,
+                  .env = host.node.env,
+                  .devices = host.node.devices,
+                  .backend = host.node.workers > 0 ? backend_ : "",
+                  .program = job_.command.empty() ? "" : job_.command[0],
+                  .host_inputs = host_inputs(host.kind)};
+  if (host.kind != Host::Kind::kSsh) return request;
+
+  request.launch_dir = fs::current_path();
+  request.script = script_of(job_.command);
+  request.cache_dir = host.cache_dir;
+  request.inputs_folder = inputs_folder(host);
+  request.inputs = shipment_.inputs.files;
+  request.workdir_files = shipment_.workdir_files.files;
+  if (request.workdir.empty() && !request.workdir_files.empty()) {
+    request.workdir = fmt::format("{}/work/{}", host.cache_dir, shipment_.workdir_files.key());
+  }
+  for (const ShippedFile& file : request.workdir_files) {
+    if (request.program.find('/') != std::string::npos &&
+        fs::path(request.program).lexically_normal() == file.name)
+      request.program.clear();
+    if (fs::path(request.script).lexically_normal() == file.name) request.script.clear();
+  }
+  return request;
+}
+
+void Cluster::examine(Host& host, const std::vector<std::uint64_t>& fingerprints) {
+  const Prepare request = describe_needs(host);
+  Prepared answer = host.ask<Prepared>(request);
+  host.problems = std::move(answer.problems);
+  for (std::size_t i = 0; i < answer.fingerprints.size(); ++i) {
+    if (answer.fingerprints[i].value_or(fingerprints.at(i)) == fingerprints.at(i)) continue;
+    host.problems.push_back(
+        {fmt::format(
+             "{} differs from the launching machine's. Copy it again{}.", request.host_inputs.at(i),
+             host.kind == Host::Kind::kSsh ? ", or name it by a relative path to have it shipped" : ""),
+         2});
+  }
+  missing_objects_[&host - hosts_.data()] = std::move(answer.missing_objects);
+}
+
+int Cluster::report_problems() const {
+  int status = 0;
+  for (const Host& host : hosts_) {
+    for (const Problem& problem : host.problems) {
+      console::error(fmt::format("{}: {}", host.name, problem.text));
+      if (status == 0) status = problem.status;
+    }
+  }
+  return status;
+}
+
+void Cluster::deliver() {
+  for_each_host(hosts_, [&](Host& host) {
+    if (host.kind != Host::Kind::kSsh) return;
+    const std::vector<std::string>& missing = missing_objects_[&host - hosts_.data()];
+    if (!missing.empty())
+      console::note(fmt::format("{}: copying {} of the job's files", host.name, missing.size()));
+    for (const std::string& object : missing) {
+      const Bundle& bundle =
+          shipment_.inputs.sources.contains(object) ? shipment_.inputs : shipment_.workdir_files;
+      const InputFile file(bundle.sources.at(object));
+      for (std::uint64_t offset = 0; offset < file.size(); offset += kFileBlockBytes) {
+        host.tell(pack(FilePart{object, read_block(file, offset)}));
+      }
+      host.tell(pack(FilePart{object}));
+    }
+    host.ask<Install>(Install{});
+  });
+}
+
+std::string Cluster::job_text(const Host& host) const {
+  const std::string folder = host.kind == Host::Kind::kSsh ? inputs_folder(host) : "";
+  return job_.config.to_yaml(
+      [&](const Config::Input& input) { return (is_shipped(input) ? folder : "") + input.path.string(); });
+}
+
+}  // namespace trainrun

@@ -1,0 +1,101 @@
+#include "cli/launch/coordinator.h"
+
+#include "cli/console.h"
+
+namespace trainrun {
+
+namespace fs = std::filesystem;
+
+Coordinator::Coordinator(Cluster& cluster, const std::vector<PlacedRank>& ranks, const OutputFolder& output,
+                         bool quiet)
+    : cluster_(cluster), ranks_(ranks), output_(output), quiet_(quiet) {
+  if (!quiet) progress_.emplace();
+}
+
+std::string Coordinator::remote_artifact_folder(std::size_t host) const {
+  const Host& first = cluster_.hosts()[ranks_[0].host];
+  return host == ranks_[0].host && first.kind == Host::Kind::kSsh ? first.cache_dir + "/results." + id_ : "";
+}
+
+void Coordinator::send(int rank, const Frame& frame) const {
+  cluster_.hosts()[ranks_[rank].host].channel->send(pack(Relay{rank, frame}));
+}
+
+void Coordinator::admit(int rank, const Join& join) const {
+  const PlacedRank& place = ranks_[rank];
+  if (join.version != kProtocolVersion) {
+    throw Error("{} was built with another version of trainrun. Build it again with this one.", place.name());
+  }
+  const Hosts& hosts = cluster_.hosts();
+  const std::string remote_folder = remote_artifact_folder(ranks_[0].host);
+  Assignment assignment{
+      .job = cluster_.job_text(hosts[place.host]),
+      .rank = rank,
+      .address = format_address(hosts[place.host].interface.address),
+      .resources = place.resources,
+      .artifact_folder = remote_folder.empty() ? output_.staging().string() : remote_folder};
+  for (const PlacedRank& other : ranks_) {
+    if (!other.is_server) assignment.node_of_rank.push_back(hosts[other.host].node_index);
+  }
+  send(rank, pack(assignment));
+}
+
+void Coordinator::handle(int rank, const Frame& frame) {
+  if (frame.type == Join::kType) {
+    admit(rank, unpack<Join>(frame));
+  } else if (frame.type == StoreEntry::kType) {
+    StoreEntry entry = unpack<StoreEntry>(frame);
+    for (auto [waiter, end] = waiting_.equal_range(entry.key); waiter != end; ++waiter)
+      send(waiter->second, frame);
+    waiting_.erase(entry.key);
+    store_[entry.key] = std::move(entry.value);
+  } else if (frame.type == StoreRequest::kType) {
+    const std::string key = unpack<StoreRequest>(frame).key;
+    if (const auto entry = store_.find(key); entry != store_.end()) {
+      send(rank, pack(StoreEntry{key, entry->second}));
+    } else {
+      waiting_.emplace(key, rank);
+    }
+  } else {
+    record(unpack<Reports>(frame));
+  }
+}
+
+void Coordinator::record(const Reports& batch) {
+  if (!metrics_) metrics_.emplace(output_.path());
+  metrics_->record(batch.reports);
+  if (!progress_) return;
+  for (const Report& report : batch.reports) {
+    if (report.start) progress_->add(*report.start);
+    if (report.step) progress_->add(*report.step);
+    if (report.eval) progress_->add(*report.eval);
+  }
+  progress_->refresh();
+}
+
+void Coordinator::receive_artifact(const FilePart& part) {
+  if (!artifact_) {
+    const fs::path path = output_.staging() / part.name;
+    if (!lies_within(path, output_.staging()))
+      throw Error("a result named '{}' would leave the output folder.", part.name);
+    fs::create_directories(path.parent_path());
+    artifact_.emplace(path);
+  }
+  artifact_->write(part.bytes);
+  if (part.bytes.empty()) artifact_.reset();
+}
+
+void Coordinator::finish(double peak_rss_mib) {
+  progress_.reset();
+  output_.publish();
+  if (!metrics_) return;
+  metrics_->write_summary(peak_rss_mib);
+  if (quiet_) return;
+  console::write_lines(
+      console::Stream::kOutput,
+      fmt::format("Trained {} steps in {}, at {:.0f} samples/s. The results are in {}\n", metrics_->steps(),
+                  format_duration(std::chrono::duration<double>(Clock::now() - started_).count()),
+                  metrics_->samples_per_second(), output_.path().string()));
+}
+
+}  // namespace trainrun

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "cli/launch/cluster.h"
+#include "cli/launch/metrics.h"
+#include "cli/launch/output_folder.h"
+#include "cli/launch/placement.h"
+#include "cli/launch/progress.h"
+
+namespace trainrun {
+
+// The launcher's side of Session: it gives ranks their job, keeps their store and gathers their results.
+class Coordinator {
+ public:
+  Coordinator(Cluster& cluster, const std::vector<PlacedRank>& ranks, const OutputFolder& output, bool quiet);
+
+  // Where rank 0 writes its files on a host that sends them back; empty for any other host.
+  std::string remote_artifact_folder(std::size_t host) const;
+
+  void handle(int rank, const Frame& frame);
+  void receive_artifact(const FilePart& part);
+  // Completes the output folder of a job that has succeeded.
+  void finish(double peak_rss_mib);
+
+ private:
+  void send(int rank, const Frame& frame) const;
+  void admit(int rank, const Join& join) const;
+  void record(const Reports& batch);
+
+  Cluster& cluster_;
+  const std::vector<PlacedRank>& ranks_;
+  const OutputFolder& output_;
+  const bool quiet_;
+  const std::string id_ = random_token();
+  const Clock::time_point started_ = Clock::now();
+
+  std::map<std::string, std::string> store_;
+  std::multimap<std::string, int> waiting_;
+  // A launched command that never reports gets no metrics.
+  std::optional<Metrics> metrics_;
+  std::optional<Progress> progress_;
+  std::optional<OutputFile> artifact_;
+};
+
+}  // namespace trainrun

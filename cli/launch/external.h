@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/job.h"
+#include "cli/launch/host.h"
+#include "cli/system/process.h"
+
+// When a cluster manager starts one trainrun for each rank, the first is the launcher and each of the others
+// connects to it as an agent with one worker.
+
+namespace trainrun {
+
+struct ExternalStart {
+  std::string manager;
+  int rank = 0;
+  int size = 0;
+  // Where the first process listens.
+  std::string address;
+  int port = 0;
+};
+
+// Empty unless Slurm, mpirun or something that sets torchrun's variables has started several processes.
+std::optional<ExternalStart> detect_external_start(const Environment& environment);
+
+// In the first process: waits for the others, and replaces the job's nodes with where they all are.
+Hosts gather_external_hosts(const ExternalStart& start, Job& job);
+
+// In every other process. Returns the exit status.
+int serve_external_job(const ExternalStart& start);
+
+}  // namespace trainrun

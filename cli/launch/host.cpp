@@ -1,0 +1,71 @@
+#include "cli/launch/host.h"
+
+#include <atomic>
+#include <thread>
+
+#include "cli/agent/agent.h"
+#include "cli/system/process.h"
+
+namespace trainrun {
+namespace {
+
+constexpr std::size_t kHostsAtOnce = 128;
+constexpr auto kSendPatience = std::chrono::minutes(1);
+// An agent may have a large folder to read or to lay out.
+constexpr auto kAnswerPatience = std::chrono::minutes(10);
+
+}  // namespace
+
+void Host::tell(const Frame& frame) const {
+  channel->send(frame);
+  if (channel->drain(kSendPatience)) return;
+  const std::optional<Frame> last = channel->receive();
+  if (last && last->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*last).error);
+  throw Error("the connection was lost.");
+}
+
+Frame Host::next_answer() const {
+  std::optional<Frame> frame = channel->receive(kAnswerPatience);
+  if (!frame) throw Error("its agent {}.", channel->ended() ? "ended unexpectedly" : "does not answer");
+  if (frame->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*frame).error);
+  return std::move(*frame);
+}
+
+void Host::greet() {
+  const Hello hello = unpack<Hello>(next_answer());
+  if (hello.version != kProtocolVersion) throw Error("it runs another version of trainrun.");
+  machine = hello.machine;
+}
+
+Hosts::~Hosts() {
+  for (Host& host : *this) host.channel.reset();
+}
+
+void for_each_host(Hosts& hosts, const std::function<void(Host&)>& work) {
+  std::atomic<std::size_t> next = 0;
+  const auto take_turns = [&] {
+    for (std::size_t index = next++; index < hosts.size(); index = next++) {
+      Host& host = hosts[index];
+      if (!host.channel && !host.problems.empty()) continue;
+      try {
+        work(host);
+      } catch (const std::exception& error) {
+        host.problems.push_back({error.what()});
+        host.channel.reset();
+      }
+    }
+  };
+  std::vector<std::jthread> threads;
+  while (threads.size() + 1 < std::min(hosts.size(), kHostsAtOnce)) threads.emplace_back(take_turns);
+  take_turns();
+}
+
+void start_local_agent(Host& host) {
+  auto [ours, theirs] = make_socket_pair();
+  host.carrier = std::make_shared<ChildProcess>(
+      SpawnOptions{.arguments = {this_program(), kAgentOption},
+                   .descriptors = {theirs.get(), theirs.get(), STDERR_FILENO}});
+  host.channel = std::make_unique<Channel>(std::move(ours));
+}
+
+}  // namespace trainrun

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cli/job.h"
+#include "cli/launch/host.h"
+
+namespace trainrun {
+
+struct LaunchOptions {
+  bool overwrite = false;
+  // Shows only the ranks' own output, and errors.
+  bool quiet = false;
+  // Starts the name of a new output folder.
+  std::string label = "job";
+};
+
+// Checks the job and its hosts, runs it to its end and returns the exit status. `external` holds the agents
+// if a cluster manager has started them.
+int launch(const Job& job, const LaunchOptions& options, Hosts external = {});
+
+}  // namespace trainrun

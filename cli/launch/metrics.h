@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/system/files.h"
+#include "core/control/messages.h"
+
+namespace trainrun {
+
+// Writes metrics.jsonl as reports arrive, and summary.json from them.
+class Metrics {
+ public:
+  explicit Metrics(const std::filesystem::path& folder);
+
+  void record(const std::vector<Report>& reports);
+  void write_summary(double peak_rss_mib);
+  double samples_per_second() const;
+  std::int64_t steps() const { return steps_; }
+
+ private:
+  std::filesystem::path folder_;
+  OutputFile file_;
+  std::int64_t steps_ = 0;
+  std::int64_t samples_ = 0;
+  double total_ms_ = 0;
+  std::vector<float> step_ms_;
+  std::optional<EvalReport> last_eval_;
+};
+
+}  // namespace trainrun

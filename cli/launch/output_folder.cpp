@@ -1,0 +1,150 @@
+#include "cli/launch/output_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <ctime>
+#include <fstream>
+
+#include "cli/system/files.h"
+#include "cli/system/process.h"
+#include "core/io/atomic_file.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first line of job.yml, by which a run is told from a folder of the user's own files.
+constexpr std::string_view kMark = "# Written by trainrun: the merged job, with every default filled in.";
+constexpr const char* kStaging = ".unfinished";
+
+fs::path named_folder(const Config& output) {
+  const std::string text = output.text();
+  const std::optional<std::string> home = environment_variable("HOME");
+  return home && text.starts_with("~/") ? *home + text.substr(1) : text;
+}
+
+// The files in `folder` that have the names of a run's.
+std::vector<fs::path> run_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const char* name : {"model.safetensors", "summary.json", "metrics.jsonl"}) {
+    if (fs::exists(folder / name)) files.push_back(folder / name);
+  }
+  for (const std::string role : {"rank", "server"}) {
+    const auto log = [&](int number) { return folder / "logs" / fmt::format("{}{}.log", role, number); };
+    for (int number = 0; fs::exists(log(number)); ++number) files.push_back(log(number));
+  }
+  return files;
+}
+
+bool holds_run(const fs::path& folder) {
+  std::string line;
+  std::getline(std::ifstream(folder / "job.yml"), line);
+  return line == kMark;
+}
+
+// Empty if the folder does not exist yet.
+FileDescriptor lock_folder(const fs::path& folder) {
+  FileDescriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (lock && ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw InputError("{} is in use by a job that is running. Wait for it, or set another 'output'.",
+                     folder.string());
+  }
+  return lock;
+}
+
+void check_contents(const fs::path& folder, bool overwrite) {
+  if (holds_run(folder)) {
+    if (overwrite) return;
+    throw InputError("{} already holds a run. Pass --overwrite to replace it, or set another 'output'.",
+                     folder.string());
+  }
+  std::vector<fs::path> files = run_files(folder);
+  if (fs::exists(folder / "job.yml")) files.push_back(folder / "job.yml");
+  if (files.empty()) return;
+  throw InputError(
+      "{} is not from a run of trainrun, so not even --overwrite replaces it. Move it, or set another "
+      "'output'.",
+      files.front().string());
+}
+
+fs::path make_new_folder(const std::string& label) {
+  char stamp[32];
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", ::localtime_r(&now, &local));
+  fs::create_directories("runs");
+  for (int attempt = 1;; ++attempt) {
+    fs::path folder =
+        fmt::format("runs/{}-{}{}", label, stamp, attempt > 1 ? fmt::format("-{}", attempt) : "");
+    if (fs::create_directory(folder)) return folder;
+  }
+}
+
+bool is_read_by(const Job& job, const fs::path& file) {
+  std::vector<fs::path> inputs(job.command.begin(), job.command.end());
+  for (const Config::Input& input : job.config.inputs()) inputs.push_back(input.path);
+  return std::ranges::any_of(inputs, [&](const fs::path& input) {
+    std::error_code absent;
+    return fs::equivalent(input, file, absent) ||
+           (file.extension() == ".safetensors" && fs::equivalent(input, file.parent_path(), absent));
+  });
+}
+
+}  // namespace
+
+void OutputFolder::check(const Job& job, bool overwrite) {
+  const Config output = job.config["output"];
+  if (!output.present()) return;
+  const fs::path folder = named_folder(output);
+  fs::path existing = fs::absolute(folder);
+  for (std::error_code ignored; !fs::exists(existing, ignored);) existing = existing.parent_path();
+  if (!fs::is_directory(existing))
+    output.fail(fmt::format("must be a folder, but {} is a file.", existing.string()));
+  if (::access(existing.c_str(), W_OK) != 0) {
+    output.fail(fmt::format("cannot be written: {}: {}.", existing.string(), std::strerror(errno)));
+  }
+  const FileDescriptor lock = lock_folder(folder);
+  check_contents(folder, overwrite);
+}
+
+OutputFolder::OutputFolder(const Job& job, bool overwrite, const std::string& label) {
+  const Config output = job.config["output"];
+  try {
+    path_ = output.present() ? named_folder(output) : make_new_folder(label);
+    fs::create_directories(path_ / "logs");
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot make the output folder {}: {}. Set another 'output'.", error.path1().string(),
+                     error.code().message());
+  }
+  lock_ = lock_folder(path_);
+  check_contents(path_, overwrite);
+  for (const fs::path& file : run_files(path_)) {
+    if (!is_read_by(job, file)) fs::remove(file);
+  }
+  output.set_text(path_.string());
+  write_file_atomically(path_ / "job.yml", fmt::format("{}\n{}", kMark, job.config.to_yaml()));
+  fs::remove_all(staging());
+  fs::create_directory(staging());
+}
+
+OutputFolder::~OutputFolder() {
+  std::error_code ignored;
+  fs::remove_all(staging(), ignored);
+}
+
+fs::path OutputFolder::staging() const { return fs::absolute(path_ / kStaging); }
+
+void OutputFolder::publish() const {
+  for (const fs::path& file : files_named_by(staging())) {
+    const fs::path target = path_ / file.lexically_relative(staging());
+    fs::create_directories(target.parent_path());
+    fs::rename(file, target);
+  }
+}
+
+}  // namespace trainrun

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "cli/job.h"
+#include "core/control/file_descriptor.h"
+
+namespace trainrun {
+
+// The folder of a run, which no other job can use while this object lives.
+class OutputFolder {
+ public:
+  // Throws if the job could not use the folder that it names. Changes nothing.
+  static void check(const Job& job, bool overwrite);
+
+  // Takes that folder, or a new one under runs/ that starts with `label`. Removes the files of an earlier
+  // run, but for those that the job reads, and writes job.yml.
+  OutputFolder(const Job& job, bool overwrite, const std::string& label);
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+  ~OutputFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  // Where the job's results gather until it has succeeded.
+  std::filesystem::path staging() const;
+  // Moves them into the folder.
+  void publish() const;
+
+ private:
+  std::filesystem::path path_;
+  FileDescriptor lock_;
+};
+
+}  // namespace trainrun

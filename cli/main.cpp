@@ -1,0 +1,67 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "cli/agent/agent.h"
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "core/base/error.h"
+#include "core/train/trainer.h"
+
+namespace trainrun {
+namespace {
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(const Arguments&);
+};
+
+constexpr Subcommand kSubcommands[] = {
+    {"check", "Reach every host and report what would stop the job", check_command},
+};
+
+int dispatch(const Arguments& arguments) {
+  const std::string first = arguments.empty() ? "" : arguments.front();
+  if (first == kAgentOption) return run_agent();
+  if (first == kRankOption) return run_as_rank(train);
+  std::string listing;
+  for (const Subcommand& subcommand : kSubcommands) {
+    if (first == subcommand.name) return subcommand.run({arguments.begin() + 1, arguments.end()});
+    listing += fmt::format("  {:<10}{}\n", subcommand.name, subcommand.summary);
+  }
+  return run_command(arguments, listing);
+}
+
+void prepare_process() {
+  // A standard stream that was closed would become the next file that we open.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+  // A job outlives the pager that reads its output, and its children's statuses must not be discarded.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);
+  // The launcher keeps a log open for each rank, and Gloo a socket for each peer.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 16));
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+}  // namespace
+}  // namespace trainrun
+
+int main(int argc, char** argv) {
+  using namespace trainrun;
+  prepare_process();
+  try {
+    return dispatch({argv + 1, argv + argc});
+  } catch (const InputError& error) {
+    console::error(error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    console::error(error.what());
+    return 1;
+  }
+}

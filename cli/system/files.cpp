@@ -1,0 +1,81 @@
+#include "cli/system/files.h"
+
+#include <fcntl.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+// `ancestors` are the real folders on the way here, to which a link must not lead back.
+void collect_files(const fs::path& path, std::vector<fs::path>& ancestors, std::vector<fs::path>& files) {
+  if (fs::is_regular_file(path)) files.push_back(path);
+  if (!fs::is_directory(path) || path.filename() == ".git") return;
+  const fs::path real = fs::canonical(path);
+  if (std::ranges::count(ancestors, real) > 0) return;
+  ancestors.push_back(real);
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    collect_files(entry.path(), ancestors, files);
+  }
+  ancestors.pop_back();
+}
+
+}  // namespace
+
+OutputFile::OutputFile(fs::path path, int mode)
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode)) {
+  if (!file_) throw Error("cannot write {}: {}.", path_.string(), std::strerror(errno));
+}
+
+void OutputFile::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
+    if (count < 0) throw Error("cannot write {}: {}.", path_.string(), std::strerror(errno));
+    bytes.remove_prefix(count);
+  }
+}
+
+std::string read_block(const InputFile& file, std::uint64_t offset) {
+  std::string block(std::min<std::uint64_t>(kFileBlockBytes, file.size() - offset), '\0');
+  file.read_at(offset, block.size(), block.data());
+  return block;
+}
+
+std::uint64_t hash_file(const fs::path& path) {
+  const InputFile file(path);
+  std::uint64_t hash = 0;
+  for (std::uint64_t offset = 0; offset < file.size(); offset += kFileBlockBytes) {
+    hash = hash_bytes(read_block(file, offset), hash);
+  }
+  return hash;
+}
+
+std::vector<fs::path> files_named_by(const fs::path& path) {
+  std::vector<fs::path> matches;
+  if (glob_t found{}; fs::exists(path)) {
+    matches = {path};
+  } else if (::glob(path.c_str(), 0, nullptr, &found) == 0) {
+    matches.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    ::globfree(&found);
+  }
+  std::vector<fs::path> files;
+  std::vector<fs::path> ancestors;
+  for (const fs::path& match : matches) collect_files(match, ancestors, files);
+  std::ranges::sort(files);
+  return files;
+}
+
+bool lies_within(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_normal().lexically_relative(folder.lexically_normal());
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+}  // namespace trainrun

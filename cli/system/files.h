@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/control/file_descriptor.h"
+#include "core/io/file.h"
+
+namespace trainrun {
+
+inline constexpr std::size_t kFileBlockBytes = 128 << 10;
+
+// A file that is written without a buffer. Every failure is an Error that names it.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path, int mode = 0666);
+  void write(std::string_view bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  FileDescriptor file_;
+};
+
+// Up to kFileBlockBytes; empty at the end of the file.
+std::string read_block(const InputFile& file, std::uint64_t offset);
+// Chains hash_bytes() over those blocks.
+std::uint64_t hash_file(const std::filesystem::path& path);
+
+// The files that a file, a folder or a pattern stands for, sorted. Folders of version control are passed
+// over.
+std::vector<std::filesystem::path> files_named_by(const std::filesystem::path& path);
+
+// Whether `path` is `folder` or lies below it, going by their names alone.
+bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+}  // namespace trainrun

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace trainrun {
+
+struct NetworkInterface {
+  std::string name;
+  std::uint32_t address = 0;  // IPv4, in host byte order
+  std::uint32_t netmask = 0;
+  std::int64_t megabits = 0;  // 0 if unknown
+  static auto fields(auto& m) { return std::tie(m.name, m.address, m.netmask, m.megabits); }
+};
+
+struct Machine {
+  std::string hostname;
+  // Processes for which one of these is equal share, in turn: loopback, memory, cores and GPUs.
+  std::string network_id;
+  std::string memory_id;
+  std::string cores_id;
+  std::string devices_id;
+  int cores = 1;
+  std::vector<NetworkInterface> interfaces;
+  static auto fields(auto& m) {
+    return std::tie(m.hostname, m.network_id, m.memory_id, m.cores_id, m.devices_id, m.cores, m.interfaces);
+  }
+};
+
+Machine describe_this_machine();
+
+// The tightest CPU quota, in cores, on the control groups that `membership` (the text of /proc/self/cgroup)
+// lists and on their ancestors. Infinite without one.
+double cpu_quota(const std::filesystem::path& cgroup_root, const std::string& membership);
+
+// 128 unpredictable bits, in hexadecimal.
+std::string random_token();
+
+}  // namespace trainrun
