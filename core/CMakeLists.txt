@@ -4,6 +4,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(images REQUIRED IMPORTED_TARGET libjpeg libpng libexif)
+pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
@@ -20,6 +22,8 @@ target_link_libraries(trainrun_core
 
     ZLIB::ZLIB
     PkgConfig::xxhash
+    PkgConfig::images
+    PkgConfig::text
 
     ${GLOO_LIBRARY}
     PkgConfig::hwy

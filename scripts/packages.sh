@@ -20,6 +20,11 @@ build_packages=(
 
   zlib1g-dev
   libxxhash-dev
+  libjpeg-dev
+  libpng-dev
+  libexif-dev
+  libpcre2-dev
+  libutf8proc-dev
 )
 
 data_packages=(

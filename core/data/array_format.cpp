@@ -1,6 +1,7 @@
 #include "core/base/error.h"
 #include "core/data/array_dataset.h"
 #include "core/data/formats.h"
+#include "core/data/tokenizer_choice.h"
 #include "core/io/idx.h"
 #include "core/io/npy.h"
 
@@ -34,11 +35,11 @@ class ArrayFormat {
                                           preprocessing(arrays.inputs));
   }
 
- private:
   ArrayFile open(const std::filesystem::path& path) const {
     return is_idx_ ? open_idx(path) : open_npy(path);
   }
 
+ private:
   Preprocessing preprocessing(const ArrayFile& inputs) const {
     if (needs_.inputs == DataNeeds::Inputs::ids) {
       for (const char* key : {"normalize", "augment"}) {
@@ -58,22 +59,30 @@ class ArrayFormat {
 
 }  // namespace
 
-Data open_array_data(const Config& section, const DataNeeds& needs, Splits splits) {
-  const SplitPlan plan(section, {"normalize", "augment"});
-  const ArrayFormat format(section, needs);
+Data open_array_data(const DataRequest& request) {
+  const SplitPlan plan(request.section, {"normalize", "augment", "tokenizer"});
+  const ArrayFormat format(request.section, request.needs);
   Data data;
-  if (splits == Splits::both || plan.holds_out()) {
+  if (!request.run || plan.holds_out()) {
     const Arrays arrays = format.open_split(plan.train());
     const std::int64_t rows = arrays.inputs.rows();
     const std::int64_t boundary = plan.first_held_out(rows, arrays.inputs.source());
-    if (splits == Splits::both) data.train = format.dataset(arrays, {0, boundary});
+    if (!request.run) data.train = format.dataset(arrays, {0, boundary});
     if (plan.holds_out()) data.eval = format.dataset(arrays, {boundary, rows});
   }
   if (plan.eval().present()) {
     const Arrays arrays = format.open_split(plan.eval());
     data.eval = format.dataset(arrays, {0, arrays.inputs.rows()});
   }
+  if (!request.run) data.artifacts = tokenizer_artifacts_for_ids(request);
   return data;
+}
+
+NewInputs open_array_inputs(const DataRequest& request, const std::filesystem::path& input) {
+  const ArrayFormat format(request.section, request.needs);
+  const Arrays arrays{input.extension() == ".npy" ? open_npy(input) : format.open(input)};
+  return {format.dataset(arrays, {0, arrays.inputs.rows()}),
+          [](std::int64_t index) { return std::to_string(index); }};
 }
 
 }  // namespace trainrun

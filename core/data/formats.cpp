@@ -7,10 +7,9 @@
 
 namespace trainrun {
 
-SplitPlan::SplitPlan(const Config& section, std::initializer_list<std::string_view> format_keys)
-    : section_(section) {
+SplitPlan::SplitPlan(const Config& section, const Config::Names& format_keys) : section_(section) {
   Config::Names keys{"format", "train", "eval", "eval_fraction", "shuffle"};
-  keys.insert(keys.end(), format_keys);
+  keys.insert(keys.end(), format_keys.begin(), format_keys.end());
   section.expect_keys(keys);
   if (!train().present()) train().fail("is missing. Name the data to train on.");
   eval_fraction_ = section["eval_fraction"].number_or(0, kFraction);

@@ -1,20 +1,26 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "core/data/dataset.h"
+#include "core/data/run_data.h"
 
 // What the readers of each `format` share with open_data, which chooses among them.
 namespace trainrun {
 
-enum class Splits : std::uint8_t { both, eval_only };
+struct DataRequest {
+  Config section;
+  DataNeeds needs;
+  // The output folder of a finished run. Then no training data is wanted, and its artifacts are read, not
+  // made.
+  std::optional<std::filesystem::path> run;
+};
 
 // The keys that every format has.
 class SplitPlan {
  public:
   // Refuses any key but the common ones and `format_keys`.
-  SplitPlan(const Config& section, std::initializer_list<std::string_view> format_keys);
+  SplitPlan(const Config& section, const Config::Names& format_keys);
 
   Config train() const { return section_["train"]; }
   // Not present() if the evaluation data is held out, or if there is none.
@@ -33,6 +39,12 @@ class SplitPlan {
 // The label of a sample that has none: ignored where the loss can ignore one, else zero.
 void write_absent_label(DataNeeds::Labels kind, void* target);
 
-Data open_array_data(const Config& section, const DataNeeds& needs, Splits splits);
+Data open_array_data(const DataRequest& request);
+Data open_image_data(const DataRequest& request);
+Data open_text_data(const DataRequest& request);
+
+NewInputs open_array_inputs(const DataRequest& request, const std::filesystem::path& input);
+NewInputs open_image_inputs(const DataRequest& request, const std::filesystem::path& input);
+NewInputs open_text_inputs(const DataRequest& request, const std::filesystem::path& input);
 
 }  // namespace trainrun

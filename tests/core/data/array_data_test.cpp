@@ -2,6 +2,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/data/run_data.h"
 #include "core/io/npy.h"
 #include "tests/core/data/data_fixture.h"
 
@@ -112,6 +113,17 @@ TEST_F(ArrayData, NamesFilesThatDoNotMatch) {
   EXPECT_THAT([&] { open_npy(); }, refuses("y.npy", "3 samples", "x.npy has 4"));
   write_npy(dir_ / "x.npy", {0, 2}, Floats{});
   EXPECT_THAT([&] { open_npy(); }, refuses("x.npy: is empty"));
+}
+
+TEST_F(ArrayData, ARunReadsNewInputsAndItsEvaluationDataAlone) {
+  const Config job = section(
+      "format: npy, train: {inputs: gone, labels: gone}, eval: {inputs: x.npy, labels: y.npy}, normalize: "
+      "{std: 2}");
+  EXPECT_THAT(input_of(*open_eval_data(job, needs_, dir_.path()), 1), ElementsAre(1, 1.5));
+  const NewInputs inputs = open_new_inputs(job, needs_, dir_.path(), dir_ / "x.npy");
+  EXPECT_THAT(input_of(*inputs.samples, 3), ElementsAre(3, 3.5));
+  EXPECT_THAT(label_of(*inputs.samples, 3), ElementsAre(kIgnoredLabel));
+  EXPECT_EQ(inputs.name_of(3), "3");
 }
 
 TEST_F(ArrayData, ShiftsNextTokenLabels) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/data/formats.h"
+#include "core/text/tokenizer.h"
+
+namespace trainrun {
+
+struct ChosenTokenizer {
+  std::unique_ptr<Tokenizer> tokenizer;
+  // The files with which transformers' AutoTokenizer, and load_run_tokenizer, load it from the output folder.
+  std::vector<DataArtifact> artifacts;
+};
+
+// The one that `tokenizer` names, else the model's; for a finished run, the one in its folder.
+ChosenTokenizer choose_tokenizer(const DataRequest& request);
+
+// For data that is ids already. Its tokenizer need not exist, or be of a kind that trainrun can run.
+std::vector<DataArtifact> tokenizer_artifacts_for_ids(const DataRequest& request);
+
+}  // namespace trainrun

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace trainrun {
+
+// Rows of 8-bit red, green and blue.
+struct Image {
+  static constexpr std::int64_t kChannels = 3;
+
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::vector<std::uint8_t> pixels;
+};
+
+// Decodes a JPEG or PNG file, whatever its name, turned as its EXIF data says, with white behind
+// transparency. A JPEG may come out smaller, which is quicker, as long as both sides keep `enough_pixels`.
+Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels);
+
+// Scales the image to just cover `height` x `width` with an antialiasing bilinear filter, and writes the
+// middle as [channels, height, width] values from 0 to 255. One channel is the brightness.
+void resize_to_cover(const Image& image, std::int64_t channels, std::int64_t height, std::int64_t width,
+                     float* target);
+
+}  // namespace trainrun

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trainrun {
+
+using TokenIds = std::vector<std::int32_t>;
+
+// Turns text into token ids and back. Safe from several threads.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // As Hugging Face does by default: start_tokens(), then the tokens of the text.
+  TokenIds encode(std::string_view text) const;
+  // Only the tokens of the text. A BPE tokenizer throws InputError unless it is UTF-8.
+  virtual void append_tokens(std::string_view text, TokenIds& ids) const = 0;
+  // The tokens' bytes, which may end within a character: see take_text in unicode.h. Special tokens give
+  // their text, and ids that the tokenizer lacks give nothing.
+  virtual std::string decode(std::span<const std::int32_t> ids) const = 0;
+
+  // One more than the largest id.
+  virtual std::int64_t vocabulary_size() const = 0;
+  virtual std::optional<std::int32_t> end_of_text() const = 0;
+  // What the tokenizer's template puts before every text: a beginning-of-text token, or nothing.
+  virtual TokenIds start_tokens() const = 0;
+  // A late place at which a text that continues after `text` can be cut without changing its tokens, or 0.
+  virtual std::size_t safe_cut(std::string_view text) const = 0;
+  // Differs between tokenizers that give different ids.
+  virtual std::uint64_t fingerprint() const = 0;
+};
+
+// Each byte is its own token, and zero ends a text.
+std::unique_ptr<Tokenizer> byte_tokenizer();
+// The tokenizer.json that gives the same ids in Hugging Face's libraries.
+std::string byte_tokenizer_json();
+
+// A byte-level BPE tokenizer.json, or a folder with one; any other kind is refused by name. The files beside
+// it say which token ends a text.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& path);
+// The file that load_tokenizer reads for `path`.
+std::filesystem::path tokenizer_file(const std::filesystem::path& path);
+
+}  // namespace trainrun
