@@ -17,6 +17,8 @@ build_packages=(
   libspdlog-dev
   libfmt-dev
   nlohmann-json3-dev
+  libssh-dev
+  libssl-dev
 
   zlib1g-dev
   libxxhash-dev
@@ -34,4 +36,7 @@ data_packages=(
 test_packages=(
   libgtest-dev
   libgmock-dev
+  openssh-client
+  openssh-server
+  iproute2
 )
