@@ -39,6 +39,9 @@ void stream_text(const fs::path& file, const Tokenizer& tokenizer, TokenWriter& 
 
 json parse_record(std::string_view line, const std::string& place) {
   constexpr std::string_view kRule = "JSON Lines has one whole {...} object on each line, and nothing else.";
+  if (without_leading_space(line).starts_with('[')) {
+    throw InputError("{}: the line starts a JSON array. {} Convert the file with: jq -c '.[]'", place, kRule);
+  }
   json record;
   try {
     record = parse_json(line, place);
@@ -97,7 +100,8 @@ class Record {
       if (!item.value().is_null()) present.push_back(item.key());
     }
     throw InputError(
-        "{}: the record needs text in {}, but its fields are {}. Name other fields with 'data.fields', as in "
+        "{}: the record needs text in {}, but has values only in {}. Name other fields with 'data.fields', "
+        "as in "
         "{{text: body}} or {{prompt: question, completion: answer}}.",
         place_, wanted, excerpt(present));
   }

@@ -17,7 +17,6 @@ bool TextReader::append_to(std::string& text) {
   if (std::exchange(at_start_, false) && pending_.starts_with(kByteOrderMark)) {
     pending_.erase(0, kByteOrderMark.size());
   }
-  // Zero bytes are valid UTF-8, but mean a binary file or UTF-16.
   const std::size_t valid = std::min(valid_utf8_length(pending_), pending_.find('\0'));
   for (const char byte : std::string_view(pending_).substr(0, valid)) {
     if (std::exchange(after_return_, byte == '\r') && byte == '\n') continue;
@@ -25,6 +24,11 @@ bool TextReader::append_to(std::string& text) {
     if (text.back() == '\n') ++line_;
   }
   pending_.erase(0, valid);
+  if (pending_.starts_with('\0')) {
+    throw InputError(
+        "{}:{}: has a zero byte, as binary files and UTF-16 do. Save it as UTF-8 text without any.",
+        path_.string(), line_);
+  }
   if (pending_.size() >= (at_end ? 1 : kLongestCharacter)) {
     throw InputError(
         "{}:{}: the byte 0x{:02X} is not UTF-8 text. Save the file as UTF-8, or convert it with iconv.",

@@ -1,3 +1,6 @@
+#include <png.h>
+
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -52,6 +55,24 @@ TEST_F(ImageData, DecodesAndResizesAsPillowDoes) {
                 Pointwise(FloatNear(name.ends_with("png") ? 0.01 : 1), pixels))
         << name;
   }
+}
+
+TEST_F(ImageData, DecodesAnInterlacedPng) {
+  constexpr int kSide = 9;
+  std::vector<std::uint8_t> pixels(kSide * kSide * 3);
+  std::iota(pixels.begin(), pixels.end(), 0);
+  std::vector<png_bytep> rows(kSide);
+  for (int y = 0; y < kSide; ++y) rows[y] = &pixels[y * kSide * 3];
+  FILE* file = std::fopen((dir_ / "a.png").c_str(), "wb");
+  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, nullptr, nullptr);
+  png_infop info = png_create_info_struct(png);
+  png_init_io(png, file);
+  png_set_IHDR(png, info, kSide, kSide, 8, PNG_COLOR_TYPE_RGB, PNG_INTERLACE_ADAM7, 0, 0);
+  png_set_rows(png, info, rows.data());
+  png_write_png(png, info, PNG_TRANSFORM_IDENTITY, nullptr);
+  png_destroy_write_struct(&png, &info);
+  std::fclose(file);
+  EXPECT_EQ(read_image(dir_ / "a.png", kSide).pixels, pixels);
 }
 
 TEST_F(ImageData, SubfoldersAreClassesAndStrayFilesArePassedOver) {

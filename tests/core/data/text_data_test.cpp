@@ -124,7 +124,7 @@ TEST_F(TextData, NamesTheFileThePlaceAndTheCause) {
   EXPECT_THAT([&] { text("abcde", "sequence_length: 5"); }, refuses("job.yml:1:", "4 positions"));
   EXPECT_THAT([&] { text("ok\ncaf\xE9 au lait"); }, refuses("a.txt:2:", "0xE9", "UTF-8"));
   EXPECT_THAT([&] { text("cut short \xC3"); }, refuses("a.txt:1:", "0xC3"));
-  EXPECT_THAT([&] { text(std::string("U\0T\0F\0", 6)); }, refuses("a.txt:1:", "UTF-8"));
+  EXPECT_THAT([&] { text(std::string("U\0T\0F\0", 6)); }, refuses("a.txt:1:", "UTF-16"));
   EXPECT_THAT([&] { text("abcde", "pack: true"); }, refuses("data.pack"));
   needs_.vocabulary = 128;
   EXPECT_THAT([&] { text("abcde"); }, refuses("data.tokenizer", "missing"));
@@ -171,10 +171,15 @@ TEST_F(TextData, MapsFields) {
 
 TEST_F(TextData, NamesTheLineOfABadRecord) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {R"({"text": "a)", "column"},           {R"({"text": "a"},)", "malformed JSON"},
-      {R"({"text": "\ud800"})", "surrogate"}, {R"([{"text": "a"}])", "one whole {...} object"},
-      {R"({"text": 3})", "must be a string"}, {R"({"body": "a"})", R"(["body"])"},
-      {R"({"prompt": "a"})", "'completion'"}, {std::string(100000, '['), "nested"}};
+      {R"({"text": "a)", "column"},
+      {R"({"text": "a"},)", "malformed JSON"},
+      {R"({"text": "\ud800"})", "surrogate"},
+      {R"([{"text": "a"},)", "JSON array"},
+      {R"("a")", "one whole {...} object"},
+      {R"({"text": 3})", "must be a string"},
+      {R"({"body": "a"})", R"(["body"])"},
+      {R"({"prompt": "a"})", "'completion'"},
+      {"{\"text\":" + std::string(100000, '['), "nested"}};
   for (const auto& fault : cases) {
     EXPECT_THAT([&] { jsonl("{\"text\": \"a\"}\r\n\r\n" + fault.first); },
                 refuses("a.jsonl:3: ", fault.second));
