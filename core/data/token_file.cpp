@@ -86,7 +86,7 @@ std::int64_t TokenFile::record_with(std::int64_t token) const {
 }
 
 std::string TokenFile::source() const {
-  const std::string first = files_.front().string();
+  std::string first = files_.front().string();
   if (files_.size() == 1) return first;
   return fmt::format("{} and {} more {}", first, files_.size() - 1, files_.size() == 2 ? "file" : "files");
 }

@@ -23,7 +23,7 @@ constexpr std::string_view kGpt2Pattern =
 
 bool is_set(const json& value, const std::string& key) {
   const json& setting = member(value, key);
-  return !setting.is_null() && setting != false && setting != 0 && !(setting == "");
+  return !setting.is_null() && setting != false && setting != 0 && setting != json("");
 }
 
 // The steps of a stage, with every Sequence flattened.
