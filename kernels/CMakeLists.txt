@@ -6,3 +6,5 @@ file(GLOB interface_sources CONFIGURE_DEPENDS *.cpp)
 add_library(trainrun_accelerator STATIC ${interface_sources})
 target_include_directories(trainrun_accelerator PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(trainrun_accelerator PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+add_subdirectory(cpu)

@@ -1,0 +1,11 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
+# oneDNN's own CMake package asks for OpenCL headers, which nothing here needs.
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(trainrun_cpu STATIC ${sources})
+target_link_libraries(trainrun_cpu
+  PUBLIC trainrun_accelerator
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::highway ${DNNL_LIBRARY})

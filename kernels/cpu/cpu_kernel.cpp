@@ -1,0 +1,87 @@
+#include "kernels/cpu/cpu_kernel.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "kernels/accelerator.h"
+#include "kernels/bfloat16.h"
+#include "kernels/cpu/parallel.h"
+
+namespace trainrun::cpu {
+namespace {
+
+Routine look_up(const KernelSpec& spec) {
+  static const Registry registry = [] {
+    Registry all;
+    for (const auto add : {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels,
+                           add_elementwise_kernels, add_layout_kernels, add_loss_kernels, add_matmul_kernels,
+                           add_norm_kernels, add_optimizer_kernels, add_pooling_kernels, add_sequence_kernels}) {
+      add(all);
+    }
+    return all;
+  }();
+  const auto found = registry.find(spec.name);
+  if (found == registry.end()) throw std::runtime_error("the CPU has no kernel " + spec.to_string());
+  return found->second(spec);
+}
+
+// The CPU computes in fp32: bf16 operands are widened into the workspace, and results rounded back.
+Routine through_fp32(const KernelSpec& spec) {
+  struct Widened {
+    std::size_t operand;
+    std::int64_t count;
+    std::size_t offset;
+  };
+  KernelSpec wide = spec;
+  std::vector<Widened> widened;
+  std::size_t operands = 0;
+  std::size_t bytes = 0;
+  for (auto* list : {&wide.inputs, &wide.outputs}) {
+    for (TensorSpec& operand : *list) {
+      if (operand.dtype == DType::bf16) {
+        operand.dtype = DType::f32;
+        widened.push_back({operands, operand.count(), bytes});
+        bytes += round_up(operand.bytes(), kAlignment);
+      }
+      ++operands;
+    }
+  }
+  Routine inner = look_up(wide);
+  if (widened.empty()) return inner;
+
+  const std::size_t inputs = spec.inputs.size();
+  return {[=](const Operands& io) {
+            std::vector<void*> buffers(io.all(), io.all() + operands);
+            buffers.push_back(io.workspace<std::byte>() + bytes);
+            // Outputs are widened too, since a kernel may update only a part of one.
+            for (const Widened& each : widened) {
+              const auto* narrow = static_cast<const BFloat16*>(io.all()[each.operand]);
+              buffers[each.operand] = io.workspace<std::byte>() + each.offset;
+              std::transform(narrow, narrow + each.count, static_cast<float*>(buffers[each.operand]), to_float);
+            }
+            inner.run(Operands(buffers.data(), inputs, operands - inputs));
+            for (const Widened& each : widened) {
+              if (each.operand < inputs) continue;
+              const auto* result = static_cast<const float*>(buffers[each.operand]);
+              std::transform(result, result + each.count, static_cast<BFloat16*>(io.all()[each.operand]),
+                             to_bfloat16);
+            }
+          },
+          bytes + inner.workspace_bytes};
+}
+
+}  // namespace
+
+CpuKernel::CpuKernel(const KernelSpec& spec, int threads)
+    : inputs_(spec.inputs.size()), outputs_(spec.outputs.size()), threads_(threads) {
+  use_threads(threads_);
+  // The optimiser's bf16 output is the size of the model, so it rounds for itself.
+  routine_ = spec.name == "optimizer" ? look_up(spec) : through_fp32(spec);
+}
+
+void CpuKernel::run(void* const* buffers) const {
+  use_threads(threads_);
+  routine_.run(Operands(buffers, inputs_, outputs_));
+}
+
+}  // namespace trainrun::cpu

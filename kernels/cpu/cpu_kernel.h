@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "kernels/kernel.h"
+
+namespace trainrun::cpu {
+
+// The buffers of one launch.
+class Operands {
+ public:
+  Operands(void* const* buffers, std::size_t inputs, std::size_t outputs)
+      : buffers_(buffers), inputs_(inputs), outputs_(outputs) {}
+
+  template <typename T = float>
+  const T* in(std::size_t index) const {
+    return static_cast<const T*>(buffers_[index]);
+  }
+  template <typename T = float>
+  T* out(std::size_t index) const {
+    return static_cast<T*>(buffers_[inputs_ + index]);
+  }
+  template <typename T = float>
+  T* workspace() const {
+    return out<T>(outputs_);
+  }
+  void* const* all() const { return buffers_; }
+
+ private:
+  void* const* buffers_;
+  std::size_t inputs_;
+  std::size_t outputs_;
+};
+
+struct Routine {
+  std::function<void(const Operands&)> run;
+  std::size_t workspace_bytes = 0;
+};
+
+using Registry = std::map<std::string, Routine (*)(const KernelSpec&)>;
+
+void add_attention_kernels(Registry& registry);
+void add_batch_norm_kernels(Registry& registry);
+void add_convolution_kernels(Registry& registry);
+void add_elementwise_kernels(Registry& registry);
+void add_layout_kernels(Registry& registry);
+void add_loss_kernels(Registry& registry);
+void add_matmul_kernels(Registry& registry);
+void add_norm_kernels(Registry& registry);
+void add_optimizer_kernels(Registry& registry);
+void add_pooling_kernels(Registry& registry);
+void add_sequence_kernels(Registry& registry);
+
+class CpuKernel final : public Kernel {
+ public:
+  CpuKernel(const KernelSpec& spec, int threads);
+
+  std::size_t workspace_bytes() const override { return routine_.workspace_bytes; }
+  std::size_t buffer_count() const { return inputs_ + outputs_ + 1; }
+  void run(void* const* buffers) const;
+
+ private:
+  std::size_t inputs_;
+  std::size_t outputs_;
+  int threads_;
+  Routine routine_;
+};
+
+}  // namespace trainrun::cpu

@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/cpu/cpu_kernel.h"
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd/elementwise.h"
+#include "kernels/cpu/simd/rows.h"
+#include "kernels/loss_math.h"
+
+namespace trainrun::cpu {
+namespace {
+
+// Softmax cross-entropy over the classes [first_class, first_class + width) of `classes`.
+// With `linear`, the logits are x weight^T and exist only a chunk of rows at a time.
+class CrossEntropy {
+ public:
+  explicit CrossEntropy(const KernelSpec& spec)
+      : linear_(spec.attributes.flag("linear")),
+        labels_index_(linear_ ? 2 : 1),
+        rows_(spec.inputs[0].rows()),
+        depth_(spec.inputs[0].columns()),
+        width_(linear_ ? spec.inputs[1].rows() : depth_),
+        first_class_(spec.attributes.integer("first_class")),
+        classes_(spec.attributes.integer("classes")),
+        parts_(spec.inputs.size() > labels_index_ + 2 ? spec.inputs.back().shape[0] : 0),
+        smoothing_(spec.attributes.real32("smoothing")),
+        input_grad_(spec.attributes.flag("input_grad")),
+        weight_grad_(spec.attributes.flag("weight_grad")),
+        accumulate_(spec.attributes.flag("accumulate")) {
+    const std::vector<double> weights = spec.attributes.reals("class_weights");
+    class_weights_.assign(weights.begin(), weights.end());
+    if (weights.empty()) class_weights_.assign(classes_, 1.0F);
+    total_weight_ = static_cast<float>(std::accumulate(class_weights_.begin(), class_weights_.end(), 0.0));
+    // Enough rows that the weights are not streamed from memory for little work, in at most 64 MiB.
+    chunk_ = std::min(rows_, std::clamp<std::int64_t>((1 << 24) / width_ / 16 * 16, 16, 256));
+  }
+
+  std::size_t workspace_bytes() const { return chunk_ * width_ * sizeof(float); }
+
+  void write_statistics(const Operands& io) const {
+    for_each_chunk(io, [&](Range chunk, const float* logits, float* scratch) {
+      parallel_for(chunk.size(), width_ * 4, [&](std::int64_t row) {
+        io.out<ClassStatistics>(0)[chunk.begin + row] =
+            statistics(logits + row * width_, label(io, chunk.begin + row), scratch + row * width_);
+      });
+    });
+  }
+
+  void write_loss(const Operands& io) const {
+    for_each_chunk(io, [&](Range chunk, const float* logits, float* scratch) {
+      float* gradient = input_grad_ && !linear_ ? io.out(1) + chunk.begin * width_ : scratch;
+      parallel_for(chunk.size(), width_ * 4, [&](std::int64_t row) {
+        io.out<RowResult>(0)[chunk.begin + row] =
+            row_loss(io, chunk.begin + row, logits + row * width_, gradient + row * width_);
+      });
+      if (linear_ && input_grad_) {
+        gemm(chunk.size(), depth_, width_, {gradient, width_}, {io.in(1), depth_}, io.out(1) + chunk.begin * depth_,
+             depth_);
+      }
+      if (weight_grad_) {
+        gemm(width_, depth_, chunk.size(), {gradient, width_, true}, {io.in(0) + chunk.begin * depth_, depth_},
+             io.out(input_grad_ ? 2 : 1), depth_, accumulate_ || chunk.begin > 0);
+      }
+    });
+  }
+
+ private:
+  std::int64_t label(const Operands& io, std::int64_t row) const { return io.in<std::int32_t>(labels_index_)[row]; }
+
+  template <typename Body>
+  void for_each_chunk(const Operands& io, const Body& body) const {
+    for (std::int64_t first = 0; first < rows_; first += chunk_) {
+      const Range chunk{first, std::min(rows_, first + chunk_)};
+      const float* x = io.in(0) + first * depth_;
+      if (linear_) gemm(chunk.size(), width_, depth_, {x, depth_}, {io.in(1), depth_, true}, io.workspace(), width_);
+      body(chunk, linear_ ? io.workspace() : x, io.workspace());
+    }
+  }
+
+  // Leaves exp(logit - max) in `exponentials`, which may be `logits`.
+  ClassStatistics statistics(const float* logits, std::int64_t target, float* exponentials) const {
+    const std::int64_t column = target - first_class_;
+    ClassStatistics row;
+    row.max = rows().max(logits, width_);
+    if (column >= 0 && column < width_) {
+      row.label_logit = logits[column];
+      const bool is_best = logits[column] == row.max && std::find(logits, logits + column, row.max) == logits + column;
+      row.label_is_best = is_best ? 1 : 0;
+    }
+    if (smoothing_ > 0) row.weighted_sum = rows().dot(logits, class_weights_.data() + first_class_, width_);
+    row.sum_exp = rows().exp_shifted(logits, row.max, exponentials, width_);
+    return row;
+  }
+
+  RowResult row_loss(const Operands& io, std::int64_t row, const float* logits, float* gradient) const {
+    const std::int64_t target = label(io, row);
+    if (target == kIgnoredTarget) {
+      std::fill_n(gradient, width_, 0.0F);
+      return {};
+    }
+    const float margin = width_ == 2 ? logits[1] - logits[0] : 0;
+    const ClassStatistics local = statistics(logits, target, gradient);
+    const ClassStatistics all =
+        parts_ == 0 ? local : merge_statistics(io.in<ClassStatistics>(labels_index_ + 2) + row, parts_, rows_);
+    const CrossEntropyTerms terms =
+        cross_entropy_terms(all, class_weights_[target], smoothing_, static_cast<float>(classes_), total_weight_);
+    if (input_grad_ || weight_grad_) {
+      const float scale = io.in<BatchState>(labels_index_ + 1)->loss_scale;
+      elementwise().combine(scale * terms.on_softmax * std::exp(local.max - all.max) / all.sum_exp, gradient,
+                            -scale * terms.on_class, class_weights_.data() + first_class_, gradient, width_);
+      const std::int64_t column = target - first_class_;
+      if (column >= 0 && column < width_) gradient[column] -= scale * terms.on_label;
+    }
+    return {terms.loss, all.label_is_best, margin};
+  }
+
+  bool linear_;
+  std::size_t labels_index_;
+  std::int64_t rows_, depth_, width_, first_class_, classes_, parts_;
+  float smoothing_;
+  bool input_grad_, weight_grad_, accumulate_;
+  std::vector<float> class_weights_;
+  float total_weight_;
+  std::int64_t chunk_;
+};
+
+Routine class_statistics(const KernelSpec& spec) {
+  const CrossEntropy loss(spec);
+  return {[loss](const Operands& io) { loss.write_statistics(io); }, loss.workspace_bytes()};
+}
+
+Routine cross_entropy(const KernelSpec& spec) {
+  const CrossEntropy loss(spec);
+  return {[loss](const Operands& io) { loss.write_loss(io); }, loss.workspace_bytes()};
+}
+
+Routine pointwise_loss(const KernelSpec& spec) {
+  const TensorSpec& scores = spec.inputs[0];
+  return {[count = scores.rows(), width = scores.columns(), per_sample = scores.rows() / scores.shape[0],
+           binary = spec.attributes.flag("binary"), input_grad = spec.attributes.flag("input_grad")](const Operands& io) {
+    const BatchState& batch = *io.in<BatchState>(2);
+    parallel_for(count, width * 16, [&](std::int64_t row) {
+      double loss = 0;
+      float hits = 0;
+      for (std::int64_t at = row * width; at < (row + 1) * width; ++at) {
+        const float score = io.in(0)[at];
+        const float target = io.in(1)[at];
+        PointwiseLoss term{0, 0};
+        if (row < batch.valid * per_sample && !(binary && target == kIgnoredTarget)) {
+          term = binary ? binary_cross_entropy(score, target) : squared_error(score, target);
+          if (binary && (score > 0) == (target > 0.5F)) ++hits;
+        }
+        loss += term.loss;
+        if (input_grad) io.out(1)[at] = term.gradient * batch.loss_scale;
+      }
+      io.out<RowResult>(0)[row] = {static_cast<float>(loss), hits, io.in(0)[row * width]};
+    });
+  }};
+}
+
+Routine add_loss(const KernelSpec& spec) {
+  return {[count = spec.inputs[0].rows()](const Operands& io) {
+    double sum = 0;
+    for (std::int64_t row = 0; row < count; ++row) sum += io.in<RowResult>(0)[row].loss;
+    io.out<StepTotals>(0)->loss += sum * io.in<BatchState>(1)->loss_scale;
+  }};
+}
+
+}  // namespace
+
+void add_loss_kernels(Registry& registry) {
+  registry.insert({{"class_statistics", class_statistics},
+                   {"cross_entropy", cross_entropy},
+                   {"pointwise_loss", pointwise_loss},
+                   {"add_loss", add_loss}});
+}
+
+}  // namespace trainrun::cpu

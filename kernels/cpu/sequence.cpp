@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cpu/cpu_kernel.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd/elementwise.h"
+#include "kernels/step_state.h"
+
+namespace trainrun::cpu {
+namespace {
+
+Routine embedding(const KernelSpec& spec) {
+  return {[count = spec.inputs[0].count(), rows = spec.inputs[1].rows(), width = spec.inputs[1].columns(),
+           first_id = spec.attributes.integer("first_id")](const Operands& io) {
+    parallel_for(count, width, [&](std::int64_t item) {
+      const std::int64_t row = io.in<std::int32_t>(0)[item] - first_id;
+      float* y = io.out(0) + item * width;
+      row >= 0 && row < rows ? std::copy_n(io.in(1) + row * width, width, y) : std::fill_n(y, width, 0.0F);
+    });
+  }};
+}
+
+// Each thread takes a range of the table's rows, so every row is summed in the order of the batch.
+Routine embedding_grad(const KernelSpec& spec) {
+  return {[count = spec.inputs[1].count(), rows = spec.outputs[0].rows(), width = spec.outputs[0].columns(),
+           first_id = spec.attributes.integer("first_id"),
+           accumulate = spec.attributes.flag("accumulate")](const Operands& io) {
+    float* table = io.out(0);
+    parallel_ranges(rows, width, [&](Range mine, int /*thread*/) {
+      if (!accumulate) std::fill(table + mine.begin * width, table + mine.end * width, 0.0F);
+      for (std::int64_t item = 0; item < count; ++item) {
+        const std::int64_t row = io.in<std::int32_t>(1)[item] - first_id;
+        if (row < mine.begin || row >= mine.end) continue;
+        elementwise().add(table + row * width, io.in(0) + item * width, table + row * width, width);
+      }
+    });
+  }};
+}
+
+Routine positions(const KernelSpec& spec) {
+  return {[count = spec.outputs[0].count()](const Operands& io) {
+    std::iota(io.out<std::int32_t>(0), io.out<std::int32_t>(0) + count, io.in<BatchState>(0)->position);
+  }};
+}
+
+Routine rotary_angles(const KernelSpec& spec) {
+  return {[count = spec.inputs[0].count(), frequencies = spec.attributes.reals("frequencies"),
+           amplitude = spec.attributes.real32("amplitude")](const Operands& io) {
+    const auto half = static_cast<std::int64_t>(frequencies.size());
+    parallel_for(count, half * 64, [&](std::int64_t item) {
+      for (std::int64_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(io.in<std::int32_t>(0)[item]) * static_cast<float>(frequencies[i]);
+        io.out(0)[item * 2 * half + i] = amplitude * std::cos(angle);
+        io.out(0)[item * 2 * half + half + i] = amplitude * std::sin(angle);
+      }
+    });
+  }};
+}
+
+Routine rotary(const KernelSpec& spec) {
+  const std::int64_t length = spec.inputs[1].rows();
+  const std::int64_t head_size = spec.inputs[1].columns();
+  const std::int64_t half = head_size / 2;
+  const std::int64_t per_thread = round_up(half, 16);
+  return {[=, rows = spec.inputs[0].rows(), width = spec.inputs[0].columns(),
+           direction = spec.attributes.flag("inverse") ? -1.0F : 1.0F](const Operands& io) {
+            parallel_ranges(rows, width, [&](Range mine, int thread) {
+              float* sine = io.workspace() + thread * per_thread;
+              for (std::int64_t row = mine.begin; row < mine.end; ++row) {
+                const float* cosine = io.in(1) + row % length * head_size;
+                elementwise().scale(direction, cosine + half, sine, half);
+                for (std::int64_t at = row * width; at < (row + 1) * width; at += head_size) {
+                  elementwise().rotate(io.in(0) + at, cosine, sine, io.out(0) + at, half);
+                }
+              }
+            });
+          },
+          thread_count() * per_thread * sizeof(float)};
+}
+
+Routine cache_append(const KernelSpec& spec) {
+  return {[cache = spec.inputs[0].shape, length = spec.inputs[1].shape[1]](const Operands& io) {
+    const std::int64_t position = io.in<BatchState>(2)->position;
+    const std::int64_t width = cache[2];
+    for (std::int64_t sample = 0; sample < cache[0]; ++sample) {
+      std::copy_n(io.in(1) + sample * length * width, std::min(length, cache[1] - position) * width,
+                  io.out(0) + (sample * cache[1] + position) * width);
+    }
+  }};
+}
+
+}  // namespace
+
+void add_sequence_kernels(Registry& registry) {
+  registry.insert({{"embedding", embedding},
+                   {"embedding_grad", embedding_grad},
+                   {"positions", positions},
+                   {"rotary_angles", rotary_angles},
+                   {"rotary", rotary},
+                   {"cache_append", cache_append}});
+}
+
+}  // namespace trainrun::cpu

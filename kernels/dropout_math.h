@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/kernel.h"
+#include "kernels/philox.h"
+#include "kernels/portable.h"
+
+namespace trainrun {
+
+// Element `index` of the whole tensor is kept by word index % 4 of Philox block index / 4, on every device.
+struct DropoutMask {
+  std::uint64_t key = 0;
+  float rate = 0;
+
+  explicit DropoutMask(const Attributes& attributes)
+      : key(static_cast<std::uint64_t>(attributes.integer("key"))), rate(attributes.real32("rate")) {}
+
+  TRAINRUN_PORTABLE PhiloxBlock block_of(std::int64_t index, std::int32_t step) const {
+    return philox(key, static_cast<std::uint64_t>(index) / 4, static_cast<std::uint64_t>(step));
+  }
+  TRAINRUN_PORTABLE float factor(const PhiloxBlock& block, std::int64_t index) const {
+    return unit_interval(block.word[index & 3]) < rate ? 0.0F : 1 / (1 - rate);
+  }
+};
+
+// Where a rank's box lies in the whole tensor, whose first dimension is the global batch.
+struct BoxPlacement {
+  static constexpr int kMaxRank = 8;
+  int rank = 0;
+  std::int64_t local[kMaxRank] = {};
+  std::int64_t whole[kMaxRank] = {};
+  std::int64_t origin[kMaxRank] = {};
+
+  BoxPlacement(const Shape& shape, const Attributes& attributes) : rank(static_cast<int>(shape.size())) {
+    const Shape whole_shape = attributes.integers("whole_shape");
+    const Shape box_origin = attributes.integers("origin");
+    for (int dim = 0; dim < rank; ++dim) {
+      local[dim] = shape[dim];
+      whole[dim] = whole_shape.at(dim);
+      origin[dim] = box_origin.at(dim);
+    }
+  }
+
+  TRAINRUN_PORTABLE std::int64_t whole_index(std::int64_t local_index, std::int64_t first_sample) const {
+    std::int64_t index = 0;
+    std::int64_t stride = 1;
+    for (int dim = rank - 1; dim > 0; --dim) {
+      index += (local_index % local[dim] + origin[dim]) * stride;
+      local_index /= local[dim];
+      stride *= whole[dim];
+    }
+    return index + (local_index + first_sample) * stride;
+  }
+};
+
+}  // namespace trainrun

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/tensor_spec.h"
+
+namespace trainrun {
+
+// What changes from step to step lives in device memory, so that every step enqueues the same work.
+
+// The `batch` operand of a kernel. Shapes are capacities; samples past `valid` are padding.
+struct BatchState {
+  std::int32_t valid = 0;
+  std::int32_t first_sample = 0;  // within the global batch
+  std::int32_t step = 0;
+  std::int32_t position = 0;  // of the first token, when decoding
+  float loss_scale = 0;       // 1 / the weight of all targets in the global batch
+};
+
+// The `step` operand of an optimiser.
+struct OptimizerStep {
+  float lr = 0;
+  float first_correction = 1;   // Adam's 1 - beta1^t
+  float second_correction = 1;  // sqrt(1 - beta2^t)
+  std::int32_t is_first = 0;
+};
+
+// Sums over the ranks, so an f64 tensor.
+struct StepTotals {
+  double loss = 0;
+  double squared_norm = 0;
+};
+
+// What a loss kernel writes for each row of scores.
+struct RowResult {
+  float loss = 0;    // weighted, not yet divided by the total weight
+  float hits = 0;    // correct predictions; only when no gradient is asked for
+  float margin = 0;  // the score of the positive class, for binary labels
+};
+
+// A row's softmax over the part of the classes that one rank holds.
+struct ClassStatistics {
+  float max = 0;
+  float sum_exp = 0;  // of logit - max
+  float label_logit = 0;
+  float weighted_sum = 0;  // of the logits, by class weight
+  float label_is_best = 0;
+};
+
+template <typename T>
+constexpr std::int64_t kFloatsIn = sizeof(T) / sizeof(float);
+
+template <typename T>
+TensorSpec opaque_spec() {
+  return {DType::u8, {static_cast<std::int64_t>(sizeof(T))}};
+}
+
+enum class Activation : std::uint8_t { relu, gelu, gelu_tanh, tanh, sigmoid, silu };
+enum class OptimizerKind : std::uint8_t { sgd, adagrad, adam, adamw };
+
+// One entry of an optimiser's or a norm's `segments` attribute: offsets in elements.
+struct Segment {
+  std::int64_t weight = 0;
+  std::int64_t gradient = 0;
+  std::int64_t state = 0;
+  std::int64_t count = 0;
+  std::int64_t decays = 0;
+};
+
+std::vector<std::int64_t> pack_segments(const std::vector<Segment>& segments);
+std::vector<Segment> unpack_segments(const std::vector<std::int64_t>& packed);
+
+}  // namespace trainrun
