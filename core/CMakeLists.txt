@@ -14,7 +14,7 @@ add_library(trainrun_core STATIC ${sources})
 set_target_properties(trainrun_core PROPERTIES OUTPUT_NAME trainrun)
 target_include_directories(trainrun_core PUBLIC include)
 target_link_libraries(trainrun_core
-  PUBLIC trainrun_accelerator
+  PUBLIC trainrun_cpu
   PRIVATE
     ${YAML_CPP_LIBRARIES}
     spdlog::spdlog

@@ -21,7 +21,7 @@ class Event {
 class Stream {
  public:
   virtual ~Stream() = default;
-  // `buffers` holds the kernel's inputs, then its outputs, then its workspace.
+  // `buffers` lists the inputs, then the outputs, then the workspace. The list itself is read at once.
   virtual void launch(Kernel& kernel, void* const* buffers) = 0;
   // Either side may be device memory or pinned memory.
   virtual void copy(void* target, const void* source, std::size_t bytes) = 0;

@@ -26,9 +26,14 @@ struct Block {
 class Attention {
  public:
   explicit Attention(const KernelSpec& spec)
-      : g_(spec), mask_(spec.attributes), width_(g_.heads * g_.head_size), stride_(round_up(g_.keys, 16) + 16) {}
+      : g_(spec),
+        mask_(spec.attributes),
+        width_(g_.heads * g_.head_size),
+        stride_(round_up(g_.keys, 16) + 16) {}
 
-  std::size_t workspace_bytes(int matrices) const { return thread_count() * matrices * tile() * sizeof(float); }
+  std::size_t workspace_bytes(int matrices) const {
+    return thread_count() * matrices * tile() * sizeof(float);
+  }
 
   void forward(const Operands& io) const {
     const BatchState& batch = *io.in<BatchState>(g_.operands());
@@ -45,8 +50,8 @@ class Attention {
             io.out(1)[block.statistic_at + row] = max + std::log(sum);
             if (mask_.rate > 0) drop(block, row, batch, p, p);
           }
-          gemm(block.rows, g_.head_size, block.keys, {scores, stride_}, values(io, block), io.out(0) + block.output_at,
-               width_);
+          gemm(block.rows, g_.head_size, block.keys, {scores, stride_}, values(io, block),
+               io.out(0) + block.output_at, width_);
         });
       }
     });
@@ -72,7 +77,9 @@ class Attention {
  private:
   std::int64_t tile() const { return std::min(kBlock, g_.queries) * stride_; }
   std::size_t operand(std::size_t index) const { return g_.packed ? 0 : index; }
-  Matrix queries(const Operands& io, const Block& block) const { return {io.in(0) + block.query_at, g_.query_stride}; }
+  Matrix queries(const Operands& io, const Block& block) const {
+    return {io.in(0) + block.query_at, g_.query_stride};
+  }
   Matrix keys(const Operands& io, const Block& block) const {
     return {io.in(operand(1)) + block.key_at, g_.kv_stride};
   }
@@ -82,8 +89,10 @@ class Attention {
 
   // The last block comes first: it sees every key, so it can overwrite the gradients that the others add to.
   template <typename Body>
-  void for_each_block(std::int64_t sample, std::int64_t head, const BatchState& batch, const Body& body) const {
-    const std::int64_t kv_at = sample * g_.keys * g_.kv_stride + head / (g_.heads / g_.kv_heads) * g_.head_size;
+  void for_each_block(std::int64_t sample, std::int64_t head, const BatchState& batch,
+                      const Body& body) const {
+    const std::int64_t kv_at =
+        sample * g_.keys * g_.kv_stride + head / (g_.heads / g_.kv_heads) * g_.head_size;
     for (std::int64_t first = (g_.queries - 1) / kBlock * kBlock; first >= 0; first -= kBlock) {
       const std::int64_t count = std::min(kBlock, g_.queries - first);
       const std::int64_t row = sample * g_.queries + first;
@@ -101,8 +110,8 @@ class Attention {
   }
 
   void score(const Operands& io, const Block& block, const BatchState& batch, float* scores) const {
-    gemm(block.rows, block.keys, g_.head_size, queries(io, block), keys(io, block).transpose(), scores, stride_, false,
-         g_.scale);
+    gemm(block.rows, block.keys, g_.head_size, queries(io, block), keys(io, block).transpose(), scores,
+         stride_, false, g_.scale);
     for (std::int64_t row = 0; g_.causal && row < block.rows; ++row) {
       const std::int64_t visible = std::min(block.keys, batch.position + block.first + row + 1);
       std::fill(scores + row * stride_ + visible, scores + row * stride_ + block.keys, kMasked);
@@ -110,7 +119,8 @@ class Attention {
   }
 
   void drop(const Block& block, std::int64_t row, const BatchState& batch, const float* x, float* y) const {
-    const std::int64_t head = (batch.first_sample + block.sample) * g_.whole_heads + g_.first_head + block.head;
+    const std::int64_t head =
+        (batch.first_sample + block.sample) * g_.whole_heads + g_.first_head + block.head;
     drop_run(mask_, batch.step, (head * g_.queries + block.first + row) * g_.keys, x, y, block.keys);
   }
 

@@ -68,11 +68,12 @@ Routine batch_norm(const KernelSpec& spec) {
   const ChannelLayout x(spec.inputs[0]);
   return {[x, eps = spec.attributes.real32("eps")](const Operands& io) {
             float* factor = io.workspace();
-            for (std::int64_t c = 0; c < x.channels; ++c) factor[c] = io.in(1)[c] / std::sqrt(io.in(4)[c] + eps);
+            for (std::int64_t c = 0; c < x.channels; ++c)
+              factor[c] = io.in(1)[c] / std::sqrt(io.in(4)[c] + eps);
             parallel_for(x.positions, x.channels, [&](std::int64_t row) {
               const std::int64_t at = row * x.channels;
-              rows().channel_affine(io.in(0) + at, io.in(3), factor, io.in(2), nullptr, nullptr, io.out(0) + at,
-                                    x.channels);
+              rows().channel_affine(io.in(0) + at, io.in(3), factor, io.in(2), nullptr, nullptr,
+                                    io.out(0) + at, x.channels);
             });
           },
           x.channels * sizeof(float)};
@@ -85,7 +86,8 @@ Routine batch_norm_sums(const KernelSpec& spec) {
             double* products = sums + x.channels;
             sum_moments(io.in(0), io.in(1), x.positions, x.channels, sums, products);
             for (std::int64_t c = 0; c < x.channels; ++c) {
-              io.out(0)[c] = static_cast<float>((products[c] - io.in(2)[c] * sums[c]) / std::sqrt(io.in(3)[c] + eps));
+              io.out(0)[c] =
+                  static_cast<float>((products[c] - io.in(2)[c] * sums[c]) / std::sqrt(io.in(3)[c] + eps));
               io.out(0)[x.channels + c] = static_cast<float>(sums[c]);
             }
           },

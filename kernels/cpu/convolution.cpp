@@ -20,7 +20,9 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-memory view(const memory::desc& layout, const void* data) { return {layout, engine(), const_cast<void*>(data)}; }
+memory view(const memory::desc& layout, const void* data) {
+  return {layout, engine(), const_cast<void*>(data)};
+}
 
 // Images stay channels-last from layer to layer. Weights are stored as PyTorch has them, and are reordered
 // to and from the layout that oneDNN likes, which costs little beside the convolution.
@@ -33,7 +35,8 @@ struct Convolution {
     const std::int64_t groups = attributes.integer("groups");
     x = {{g.batch, g.channels, g.input.height, g.input.width}, kFloat, Tag::nhwc};
     y = {{g.batch, weight[0], g.output.height, g.output.width}, kFloat, Tag::nhwc};
-    const memory::dims dims = groups == 1 ? weight : Shape{groups, weight[0] / groups, weight[1], weight[2], weight[3]};
+    const memory::dims dims =
+        groups == 1 ? weight : Shape{groups, weight[0] / groups, weight[1], weight[2], weight[3]};
     stored_weight = {dims, kFloat, groups == 1 ? Tag::oihw : Tag::goihw};
     any_weight = {dims, kFloat, Tag::any};
     if (has_bias) bias = {{weight[0]}, kFloat, Tag::x};
@@ -44,17 +47,19 @@ struct Convolution {
 
   // oneDNN 3 dropped the operation descriptors through which oneDNN 2 takes the same arguments.
   template <typename Primitive, typename... Hint, typename... Leading>
-  typename Primitive::primitive_desc describe(const std::tuple<Hint...>& hint, const Leading&... leading) const {
+  typename Primitive::primitive_desc describe(const std::tuple<Hint...>& hint,
+                                              const Leading&... leading) const {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     using Description = typename Primitive::primitive_desc;
     return std::apply(
         [&](const Hint&... forward) {
 #if DNNL_VERSION_MAJOR >= 3
-          return Description(engine(), leading..., stride, dilation, padding, padding, forward..., attributes);
+          return Description(engine(), leading..., stride, dilation, padding, padding, forward...,
+                             attributes);
 #else
-          return Description(typename Primitive::desc(leading..., stride, dilation, padding, padding), attributes,
-                             engine(), forward...);
+          return Description(typename Primitive::desc(leading..., stride, dilation, padding, padding),
+                             attributes, engine(), forward...);
 #endif
         },
         hint);
@@ -107,12 +112,13 @@ Routine conv2d(const KernelSpec& spec) {
   const Convolution conv(spec.inputs[0].shape, spec.inputs[1].shape, spec.attributes, has_bias);
   const auto description = conv.forward();
   const Prepared prepared(description, description.weights_desc(), conv.stored_weight, true);
-  return {[=](const Operands& io) {
-            Arguments arguments{{DNNL_ARG_SRC, view(conv.x, io.in(0))}, {DNNL_ARG_DST, view(conv.y, io.out(0))}};
-            if (has_bias) arguments[DNNL_ARG_BIAS] = view(conv.bias, io.in(2));
-            prepared.run(std::move(arguments), io.in(1), io.workspace<std::byte>());
-          },
-          prepared.workspace_bytes()};
+  return {
+      [=](const Operands& io) {
+        Arguments arguments{{DNNL_ARG_SRC, view(conv.x, io.in(0))}, {DNNL_ARG_DST, view(conv.y, io.out(0))}};
+        if (has_bias) arguments[DNNL_ARG_BIAS] = view(conv.bias, io.in(2));
+        prepared.run(std::move(arguments), io.in(1), io.workspace<std::byte>());
+      },
+      prepared.workspace_bytes()};
 }
 
 Routine conv2d_input_grad(const KernelSpec& spec) {
@@ -121,33 +127,36 @@ Routine conv2d_input_grad(const KernelSpec& spec) {
                                                                           conv.x, conv.any_weight, conv.y);
   const Prepared prepared(description, description.weights_desc(), conv.stored_weight, true);
   return {[=](const Operands& io) {
-            prepared.run({{DNNL_ARG_DIFF_DST, view(conv.y, io.in(0))}, {DNNL_ARG_DIFF_SRC, view(conv.x, io.out(0))}},
-                         io.in(1), io.workspace<std::byte>());
+            prepared.run(
+                {{DNNL_ARG_DIFF_DST, view(conv.y, io.in(0))}, {DNNL_ARG_DIFF_SRC, view(conv.x, io.out(0))}},
+                io.in(1), io.workspace<std::byte>());
           },
           prepared.workspace_bytes()};
 }
 
 Routine conv2d_weight_grad(const KernelSpec& spec) {
   const Convolution conv(spec.inputs[1].shape, spec.outputs[0].shape, spec.attributes);
-  const auto description = conv.describe<dnnl::convolution_backward_weights>(std::tuple(conv.forward()), kDirect,
-                                                                             conv.x, conv.any_weight, conv.y);
+  const auto description = conv.describe<dnnl::convolution_backward_weights>(
+      std::tuple(conv.forward()), kDirect, conv.x, conv.any_weight, conv.y);
   const Prepared prepared(description, description.diff_weights_desc(), conv.stored_weight, false);
   const bool accumulate = spec.attributes.flag("accumulate");
   const std::int64_t count = spec.outputs[0].count();
-  return {[=](const Operands& io) {
-            float* result = accumulate ? io.workspace() + prepared.workspace_bytes() / sizeof(float) : io.out(0);
-            prepared.run({{DNNL_ARG_DIFF_DST, view(conv.y, io.in(0))}, {DNNL_ARG_SRC, view(conv.x, io.in(1))}},
-                         result, io.workspace<std::byte>());
-            if (accumulate) elementwise().add(io.out(0), result, io.out(0), count);
-          },
-          prepared.workspace_bytes() + (accumulate ? spec.outputs[0].bytes() : 0)};
+  return {
+      [=](const Operands& io) {
+        float* result = accumulate ? io.workspace() + prepared.workspace_bytes() / sizeof(float) : io.out(0);
+        prepared.run({{DNNL_ARG_DIFF_DST, view(conv.y, io.in(0))}, {DNNL_ARG_SRC, view(conv.x, io.in(1))}},
+                     result, io.workspace<std::byte>());
+        if (accumulate) elementwise().add(io.out(0), result, io.out(0), count);
+      },
+      prepared.workspace_bytes() + (accumulate ? spec.outputs[0].bytes() : 0)};
 }
 
 }  // namespace
 
 void add_convolution_kernels(Registry& registry) {
-  registry.insert(
-      {{"conv2d", conv2d}, {"conv2d_input_grad", conv2d_input_grad}, {"conv2d_weight_grad", conv2d_weight_grad}});
+  registry.insert({{"conv2d", conv2d},
+                   {"conv2d_input_grad", conv2d_input_grad},
+                   {"conv2d_weight_grad", conv2d_weight_grad}});
 }
 
 }  // namespace trainrun::cpu

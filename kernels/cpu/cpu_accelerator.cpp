@@ -44,7 +44,8 @@ class CpuDevice final : public Device {
     const std::size_t alignment = bytes >= kHugePage / 2 ? kHugePage : kAlignment;
     const std::size_t padded = round_up(std::max<std::size_t>(bytes, 1), alignment);
     void* memory = std::aligned_alloc(alignment, padded);
-    if (memory == nullptr) throw std::runtime_error(fmt::format("cannot allocate {} MiB of memory", bytes >> 20));
+    if (memory == nullptr)
+      throw std::runtime_error(fmt::format("cannot allocate {} MiB of memory", bytes >> 20));
     if (alignment == kHugePage) madvise(memory, padded, MADV_HUGEPAGE);
     peak_ = std::max<std::size_t>(peak_, *allocated_ += bytes);
     return {static_cast<std::byte*>(memory), [allocated = allocated_, bytes](std::byte* held) {
@@ -60,8 +61,8 @@ class CpuDevice final : public Device {
   std::unique_ptr<Stream> make_stream(StreamUse use) override {
     // Shared-memory collectives are computation too. With no core to spare, a thread would only take turns
     // with backward, so they run between its kernels, while their data is still in cache.
-    const bool threaded =
-        use == StreamUse::network_collectives || (use == StreamUse::local_collectives && options_.spare_cores);
+    const bool threaded = use == StreamUse::network_collectives ||
+                          (use == StreamUse::local_collectives && options_.spare_cores);
     return threaded ? cpu::make_thread_stream() : cpu::make_inline_stream();
   }
 
@@ -87,8 +88,8 @@ class CpuAccelerator final : public Accelerator {
     sched_getaffinity(0, sizeof allowed, &allowed);
     const dnnl_version_t& dnnl = *dnnl_version();
     return {{proc_field("/proc/cpuinfo", "model name"), memory_field("MemTotal"),
-             fmt::format("{} cores, {}, oneDNN {}.{}", CPU_COUNT(&allowed), cpu::elementwise().instruction_set,
-                         dnnl.major, dnnl.minor)}};
+             fmt::format("{} cores, {}, oneDNN {}.{}", CPU_COUNT(&allowed),
+                         cpu::elementwise().instruction_set, dnnl.major, dnnl.minor)}};
   }
 
   std::unique_ptr<Device> open(const DeviceOptions& options) const override {

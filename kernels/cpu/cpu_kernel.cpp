@@ -13,9 +13,10 @@ namespace {
 Routine look_up(const KernelSpec& spec) {
   static const Registry registry = [] {
     Registry all;
-    for (const auto add : {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels,
-                           add_elementwise_kernels, add_layout_kernels, add_loss_kernels, add_matmul_kernels,
-                           add_norm_kernels, add_optimizer_kernels, add_pooling_kernels, add_sequence_kernels}) {
+    for (const auto add :
+         {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels, add_elementwise_kernels,
+          add_layout_kernels, add_loss_kernels, add_matmul_kernels, add_norm_kernels, add_optimizer_kernels,
+          add_pooling_kernels, add_sequence_kernels}) {
       add(all);
     }
     return all;
@@ -57,7 +58,8 @@ Routine through_fp32(const KernelSpec& spec) {
             for (const Widened& each : widened) {
               const auto* narrow = static_cast<const BFloat16*>(io.all()[each.operand]);
               buffers[each.operand] = io.workspace<std::byte>() + each.offset;
-              std::transform(narrow, narrow + each.count, static_cast<float*>(buffers[each.operand]), to_float);
+              std::transform(narrow, narrow + each.count, static_cast<float*>(buffers[each.operand]),
+                             to_float);
             }
             inner.run(Operands(buffers.data(), inputs, operands - inputs));
             for (const Widened& each : widened) {
@@ -75,8 +77,8 @@ Routine through_fp32(const KernelSpec& spec) {
 CpuKernel::CpuKernel(const KernelSpec& spec, int threads)
     : inputs_(spec.inputs.size()), outputs_(spec.outputs.size()), threads_(threads) {
   use_threads(threads_);
-  // The optimiser's bf16 output is the size of the model, so it rounds for itself.
-  routine_ = spec.name == "optimizer" ? look_up(spec) : through_fp32(spec);
+  // These two work on the whole model at once, so they round for themselves.
+  routine_ = spec.name == "optimizer" || spec.name == "convert" ? look_up(spec) : through_fp32(spec);
 }
 
 void CpuKernel::run(void* const* buffers) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/bfloat16.h"
 #include "kernels/cpu/cpu_kernel.h"
 #include "kernels/cpu/dropout.h"
 #include "kernels/cpu/parallel.h"
@@ -39,7 +40,8 @@ Routine swiglu(const KernelSpec& spec) {
 
 Routine swiglu_grad(const KernelSpec& spec) {
   return over_elements(spec, [](const Operands& io, std::int64_t at, std::int64_t length) {
-    elementwise().swiglu_grad(io.in(0) + at, io.in(1) + at, io.in(2) + at, io.out(0) + at, io.out(1) + at, length);
+    elementwise().swiglu_grad(io.in(0) + at, io.in(1) + at, io.in(2) + at, io.out(0) + at, io.out(1) + at,
+                              length);
   });
 }
 
@@ -64,7 +66,20 @@ Routine combine(const KernelSpec& spec) {
 
 Routine convert(const KernelSpec& spec) {
   const bool accumulate = spec.attributes.flag("accumulate");
-  return over_elements(spec, [accumulate](const Operands& io, std::int64_t at, std::int64_t length) {
+  const bool from_bf16 = spec.inputs[0].dtype == DType::bf16;
+  const bool to_bf16 = spec.outputs[0].dtype == DType::bf16;
+  return over_elements(spec, [=](const Operands& io, std::int64_t at, std::int64_t length) {
+    if (from_bf16 || to_bf16) {
+      for (std::int64_t i = at; i < at + length; ++i) {
+        const float value = from_bf16 ? to_float(io.in<BFloat16>(0)[i]) : io.in(0)[i];
+        if (to_bf16) {
+          io.out<BFloat16>(0)[i] = to_bfloat16(value);
+        } else {
+          io.out(0)[i] = accumulate ? io.out(0)[i] + value : value;
+        }
+      }
+      return;
+    }
     if (accumulate) return elementwise().add(io.out(0) + at, io.in(0) + at, io.out(0) + at, length);
     std::copy_n(io.in(0) + at, length, io.out(0) + at);
   });
@@ -77,7 +92,8 @@ Routine dropout(const KernelSpec& spec) {
     const BatchState& batch = *io.in<BatchState>(1);
     parallel_for(rows, columns * 8, [&](std::int64_t row) {
       const std::int64_t at = row * columns;
-      drop_run(mask, batch.step, box.whole_index(at, batch.first_sample), io.in(0) + at, io.out(0) + at, columns);
+      drop_run(mask, batch.step, box.whole_index(at, batch.first_sample), io.in(0) + at, io.out(0) + at,
+               columns);
     });
   }};
 }

@@ -20,7 +20,8 @@ Routine transpose(const KernelSpec& spec) {
       for (std::int64_t first = 0; first < rows; first += kTile) {
         const std::int64_t last = std::min(rows, first + kTile);
         for (std::int64_t column = 0; column < columns; ++column) {
-          for (std::int64_t row = first; row < last; ++row) y[column * rows + row] = x[row * columns + column];
+          for (std::int64_t row = first; row < last; ++row)
+            y[column * rows + row] = x[row * columns + column];
         }
       }
     });
@@ -43,7 +44,8 @@ Routine copy_slab(const KernelSpec& spec, bool into_whole) {
         std::memset(target, 0, whole_row);
         std::memcpy(target + offset, io.in<std::byte>(0) + row * slab_row, slab_row);
       } else {
-        std::memcpy(io.out<std::byte>(0) + row * slab_row, io.in<std::byte>(0) + row * whole_row + offset, slab_row);
+        std::memcpy(io.out<std::byte>(0) + row * slab_row, io.in<std::byte>(0) + row * whole_row + offset,
+                    slab_row);
       }
     });
   }};

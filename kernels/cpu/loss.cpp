@@ -55,25 +55,29 @@ class CrossEntropy {
             row_loss(io, chunk.begin + row, logits + row * width_, gradient + row * width_);
       });
       if (linear_ && input_grad_) {
-        gemm(chunk.size(), depth_, width_, {gradient, width_}, {io.in(1), depth_}, io.out(1) + chunk.begin * depth_,
-             depth_);
+        gemm(chunk.size(), depth_, width_, {gradient, width_}, {io.in(1), depth_},
+             io.out(1) + chunk.begin * depth_, depth_);
       }
       if (weight_grad_) {
-        gemm(width_, depth_, chunk.size(), {gradient, width_, true}, {io.in(0) + chunk.begin * depth_, depth_},
-             io.out(input_grad_ ? 2 : 1), depth_, accumulate_ || chunk.begin > 0);
+        gemm(width_, depth_, chunk.size(), {gradient, width_, true},
+             {io.in(0) + chunk.begin * depth_, depth_}, io.out(input_grad_ ? 2 : 1), depth_,
+             accumulate_ || chunk.begin > 0);
       }
     });
   }
 
  private:
-  std::int64_t label(const Operands& io, std::int64_t row) const { return io.in<std::int32_t>(labels_index_)[row]; }
+  std::int64_t label(const Operands& io, std::int64_t row) const {
+    return io.in<std::int32_t>(labels_index_)[row];
+  }
 
   template <typename Body>
   void for_each_chunk(const Operands& io, const Body& body) const {
     for (std::int64_t first = 0; first < rows_; first += chunk_) {
       const Range chunk{first, std::min(rows_, first + chunk_)};
       const float* x = io.in(0) + first * depth_;
-      if (linear_) gemm(chunk.size(), width_, depth_, {x, depth_}, {io.in(1), depth_, true}, io.workspace(), width_);
+      if (linear_)
+        gemm(chunk.size(), width_, depth_, {x, depth_}, {io.in(1), depth_, true}, io.workspace(), width_);
       body(chunk, linear_ ? io.workspace() : x, io.workspace());
     }
   }
@@ -85,7 +89,8 @@ class CrossEntropy {
     row.max = rows().max(logits, width_);
     if (column >= 0 && column < width_) {
       row.label_logit = logits[column];
-      const bool is_best = logits[column] == row.max && std::find(logits, logits + column, row.max) == logits + column;
+      const bool is_best =
+          logits[column] == row.max && std::find(logits, logits + column, row.max) == logits + column;
       row.label_is_best = is_best ? 1 : 0;
     }
     if (smoothing_ > 0) row.weighted_sum = rows().dot(logits, class_weights_.data() + first_class_, width_);
@@ -102,9 +107,10 @@ class CrossEntropy {
     const float margin = width_ == 2 ? logits[1] - logits[0] : 0;
     const ClassStatistics local = statistics(logits, target, gradient);
     const ClassStatistics all =
-        parts_ == 0 ? local : merge_statistics(io.in<ClassStatistics>(labels_index_ + 2) + row, parts_, rows_);
-    const CrossEntropyTerms terms =
-        cross_entropy_terms(all, class_weights_[target], smoothing_, static_cast<float>(classes_), total_weight_);
+        parts_ == 0 ? local
+                    : merge_statistics(io.in<ClassStatistics>(labels_index_ + 2) + row, parts_, rows_);
+    const CrossEntropyTerms terms = cross_entropy_terms(all, class_weights_[target], smoothing_,
+                                                        static_cast<float>(classes_), total_weight_);
     if (input_grad_ || weight_grad_) {
       const float scale = io.in<BatchState>(labels_index_ + 1)->loss_scale;
       elementwise().combine(scale * terms.on_softmax * std::exp(local.max - all.max) / all.sum_exp, gradient,
@@ -138,7 +144,8 @@ Routine cross_entropy(const KernelSpec& spec) {
 Routine pointwise_loss(const KernelSpec& spec) {
   const TensorSpec& scores = spec.inputs[0];
   return {[count = scores.rows(), width = scores.columns(), per_sample = scores.rows() / scores.shape[0],
-           binary = spec.attributes.flag("binary"), input_grad = spec.attributes.flag("input_grad")](const Operands& io) {
+           binary = spec.attributes.flag("binary"),
+           input_grad = spec.attributes.flag("input_grad")](const Operands& io) {
     const BatchState& batch = *io.in<BatchState>(2);
     parallel_for(count, width * 16, [&](std::int64_t row) {
       double loss = 0;

@@ -22,10 +22,11 @@ Routine matmul(const KernelSpec& spec) {
     float* c = io.out(0);
     const float* addend = has_addend ? io.in(addend_index) : nullptr;
     if (has_addend && addend != c) {
-      parallel_spans(size.m * size.n, 1, [&](std::int64_t at, std::int64_t n) { std::copy_n(addend + at, n, c + at); });
+      parallel_spans(size.m * size.n, 1,
+                     [&](std::int64_t at, std::int64_t n) { std::copy_n(addend + at, n, c + at); });
     }
-    gemm(size.m, size.n, size.k, {io.in(0), a_stride, size.transpose_a}, {io.in(1), b_stride, size.transpose_b}, c,
-         size.n, accumulate || has_addend);
+    gemm(size.m, size.n, size.k, {io.in(0), a_stride, size.transpose_a},
+         {io.in(1), b_stride, size.transpose_b}, c, size.n, accumulate || has_addend);
     if (!has_bias && !relu) return;
     const Elementwise& simd = elementwise();
     parallel_for(size.m, size.n, [&](std::int64_t row) {
@@ -62,6 +63,8 @@ Routine column_sum(const KernelSpec& spec) {
 
 }  // namespace
 
-void add_matmul_kernels(Registry& registry) { registry.insert({{"matmul", matmul}, {"column_sum", column_sum}}); }
+void add_matmul_kernels(Registry& registry) {
+  registry.insert({{"matmul", matmul}, {"column_sum", column_sum}});
+}
 
 }  // namespace trainrun::cpu

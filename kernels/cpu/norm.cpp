@@ -24,7 +24,8 @@ Routine norm(const KernelSpec& spec) {
     parallel_for(count, width, [&](std::int64_t row) {
       const float* x = io.in(0) + row * width;
       const float mean = centred ? simd.sum(x, width) / static_cast<float>(width) : 0;
-      const float rstd = 1 / std::sqrt(simd.squared_deviation(x, mean, width) / static_cast<float>(width) + eps);
+      const float rstd =
+          1 / std::sqrt(simd.squared_deviation(x, mean, width) / static_cast<float>(width) + eps);
       io.out<RowStatistics>(1)[row] = {mean, rstd};
       simd.normalize(x, mean, rstd, io.in(1), has_bias ? io.in(2) : nullptr, io.out(0) + row * width, width);
     });

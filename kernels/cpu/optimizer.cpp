@@ -17,8 +17,8 @@ std::vector<Segment> pieces_of(const KernelSpec& spec) {
   std::vector<Segment> pieces;
   for (const Segment& whole : unpack_segments(spec.attributes.integers("segments"))) {
     for (std::int64_t at = 0; at < whole.count; at += kPiece) {
-      pieces.push_back({whole.weight + at, whole.gradient + at, whole.state + at, std::min(kPiece, whole.count - at),
-                        whole.decays});
+      pieces.push_back({whole.weight + at, whole.gradient + at, whole.state + at,
+                        std::min(kPiece, whole.count - at), whole.decays});
     }
   }
   return pieces;
@@ -50,7 +50,8 @@ Routine optimizer(const KernelSpec& spec) {
                      {weight, io.in(0) + piece.gradient, slots > 0 ? io.out(1) + piece.state : nullptr,
                       slots > 1 ? io.out(2) + piece.state : nullptr, piece.count,
                       piece.decays != 0 ? settings.weight_decay : 0, clip_factor});
-      if (rounds) std::transform(weight, weight + piece.count, io.out<BFloat16>(3) + piece.weight, to_bfloat16);
+      if (rounds)
+        std::transform(weight, weight + piece.count, io.out<BFloat16>(3) + piece.weight, to_bfloat16);
     });
   }};
 }

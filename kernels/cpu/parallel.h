@@ -24,7 +24,8 @@ void parallel_ranges(std::int64_t count, std::int64_t item_size, const Body& bod
   if (threads <= 1) return body(Range{0, count}, 0);
   const auto part = [&](int thread) { body(even_part(count, threads, thread), thread); };
   run_on_threads(
-      threads, [](const void* context, int thread) { (*static_cast<decltype(&part)>(context))(thread); }, &part);
+      threads, [](const void* context, int thread) { (*static_cast<decltype(&part)>(context))(thread); },
+      &part);
 }
 
 template <typename Body>

@@ -33,7 +33,9 @@ void for_each_window(const WindowGeometry& g, std::int64_t sample, const Start& 
 std::int64_t sample_size(const WindowGeometry& g) { return g.input.height * g.input.width * g.channels; }
 
 // Padding counts as zeros, as by PyTorch's default.
-float window_share(const WindowGeometry& g) { return 1 / static_cast<float>(g.kernel.height * g.kernel.width); }
+float window_share(const WindowGeometry& g) {
+  return 1 / static_cast<float>(g.kernel.height * g.kernel.width);
+}
 
 Routine pool(const KernelSpec& spec) {
   return {[g = WindowGeometry(spec.inputs[0].shape, spec.attributes),

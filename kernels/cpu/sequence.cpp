@@ -50,7 +50,8 @@ Routine rotary_angles(const KernelSpec& spec) {
     const auto half = static_cast<std::int64_t>(frequencies.size());
     parallel_for(count, half * 64, [&](std::int64_t item) {
       for (std::int64_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(io.in<std::int32_t>(0)[item]) * static_cast<float>(frequencies[i]);
+        const float angle =
+            static_cast<float>(io.in<std::int32_t>(0)[item]) * static_cast<float>(frequencies[i]);
         io.out(0)[item * 2 * half + i] = amplitude * std::cos(angle);
         io.out(0)[item * 2 * half + half + i] = amplitude * std::sin(angle);
       }

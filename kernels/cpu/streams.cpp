@@ -52,7 +52,9 @@ class ThreadStream final : public Stream {
 
   void launch(Kernel& kernel, void* const* buffers) override {
     const auto& routine = static_cast<CpuKernel&>(kernel);
-    call([&routine, held = std::vector(buffers, buffers + routine.buffer_count())] { routine.run(held.data()); });
+    call([&routine, held = std::vector(buffers, buffers + routine.buffer_count())] {
+      routine.run(held.data());
+    });
   }
   void copy(void* target, const void* source, std::size_t bytes) override {
     call([=] { InlineStream().copy(target, source, bytes); });

@@ -123,7 +123,8 @@ void swiglu_grad(const float* dy, const float* gate, const float* up, float* dga
 }
 
 void add(const float* a, const float* b, float* sum, Count count) {
-  for_lanes(count, [=](auto d, Count i) VECTORIZED { StoreU(Add(LoadU(d, a + i), LoadU(d, b + i)), d, sum + i); });
+  for_lanes(count,
+            [=](auto d, Count i) VECTORIZED { StoreU(Add(LoadU(d, a + i), LoadU(d, b + i)), d, sum + i); });
 }
 
 void combine(float a_factor, const float* a, float b_factor, const float* b, float* sum, Count count) {
@@ -133,12 +134,13 @@ void combine(float a_factor, const float* a, float b_factor, const float* b, flo
 }
 
 void scale(float factor, const float* x, float* y, Count count) {
-  for_lanes(count, [=](auto d, Count i) VECTORIZED { StoreU(Mul(Set(d, factor), LoadU(d, x + i)), d, y + i); });
+  for_lanes(count,
+            [=](auto d, Count i) VECTORIZED { StoreU(Mul(Set(d, factor), LoadU(d, x + i)), d, y + i); });
 }
 
 void multiply(const float* a, const float* b, float* product, Count count) {
-  for_lanes(count,
-            [=](auto d, Count i) VECTORIZED { StoreU(Mul(LoadU(d, a + i), LoadU(d, b + i)), d, product + i); });
+  for_lanes(count, [=](auto d, Count i)
+                       VECTORIZED { StoreU(Mul(LoadU(d, a + i), LoadU(d, b + i)), d, product + i); });
 }
 
 void keep_max(const float* x, float* best, Count count) {
@@ -170,8 +172,18 @@ void rotate(const float* x, const float* cosine, const float* sine, float* y, Co
 }  // namespace
 
 Elementwise elementwise_table() {
-  return {hwy::TargetName(HWY_TARGET), add, combine, scale, multiply, activate, activate_grad, swiglu,
-          swiglu_grad, keep_max, route_to_max, rotate};
+  return {hwy::TargetName(HWY_TARGET),
+          add,
+          combine,
+          scale,
+          multiply,
+          activate,
+          activate_grad,
+          swiglu,
+          swiglu_grad,
+          keep_max,
+          route_to_max,
+          rotate};
 }
 
 }  // namespace trainrun::cpu::HWY_NAMESPACE

@@ -17,7 +17,8 @@ struct Elementwise {
   void (*activate)(Activation kind, const float* x, float* y, Count count);
   void (*activate_grad)(Activation kind, const float* dy, const float* x, float* dx, Count count);
   void (*swiglu)(const float* gate, const float* up, float* y, Count count);
-  void (*swiglu_grad)(const float* dy, const float* gate, const float* up, float* dgate, float* dup, Count count);
+  void (*swiglu_grad)(const float* dy, const float* gate, const float* up, float* dgate, float* dup,
+                      Count count);
   // best = max(best, x), where a NaN wins.
   void (*keep_max)(const float* x, float* best, Count count);
   // Where x equals best, moves `pending` into dx.

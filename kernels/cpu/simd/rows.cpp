@@ -67,15 +67,15 @@ void normalize(const float* x, float mean, float rstd, const float* weight, cons
   });
 }
 
-void normalize_grad(const float* dy, const float* x, float mean, float rstd, const float* weight, bool centred,
-                    const float* addend, float* dx, Count count) {
+void normalize_grad(const float* dy, const float* x, float mean, float rstd, const float* weight,
+                    bool centred, const float* addend, float* dx, Count count) {
   const float along_ones = centred ? dot(dy, weight, count) / static_cast<float>(count) : 0;
-  const float along_x = sum_lanes(count,
-                                  [=](auto d, Count i) VECTORIZED {
-                                    return Mul(Mul(LoadU(d, dy + i), LoadU(d, weight + i)),
-                                               standardized(d, x + i, mean, rstd));
-                                  }) /
-                        static_cast<float>(count);
+  const float along_x =
+      sum_lanes(count,
+                [=](auto d, Count i) VECTORIZED {
+                  return Mul(Mul(LoadU(d, dy + i), LoadU(d, weight + i)), standardized(d, x + i, mean, rstd));
+                }) /
+      static_cast<float>(count);
   for_lanes(count, [=](auto d, Count i) VECTORIZED {
     const auto projection = MulAdd(standardized(d, x + i, mean, rstd), Set(d, along_x), Set(d, along_ones));
     const auto rest = MulSub(LoadU(d, dy + i), LoadU(d, weight + i), projection);
@@ -85,7 +85,8 @@ void normalize_grad(const float* dy, const float* x, float mean, float rstd, con
 
 void add_weight_grad(const float* dy, const float* x, float mean, float rstd, float* dweight, Count count) {
   for_lanes(count, [=](auto d, Count i) VECTORIZED {
-    StoreU(MulAdd(LoadU(d, dy + i), standardized(d, x + i, mean, rstd), LoadU(d, dweight + i)), d, dweight + i);
+    StoreU(MulAdd(LoadU(d, dy + i), standardized(d, x + i, mean, rstd), LoadU(d, dweight + i)), d,
+           dweight + i);
   });
 }
 
@@ -97,8 +98,8 @@ void add_moments(const float* a, const float* b, double* sums, double* products,
   }
 }
 
-void channel_affine(const float* x, const float* mean, const float* factor, const float* shift, const float* dy,
-                    const float* dy_factor, float* y, Count count) {
+void channel_affine(const float* x, const float* mean, const float* factor, const float* shift,
+                    const float* dy, const float* dy_factor, float* y, Count count) {
   for_lanes(count, [=](auto d, Count i) VECTORIZED {
     auto value = MulAdd(Sub(LoadU(d, x + i), LoadU(d, mean + i)), LoadU(d, factor + i), LoadU(d, shift + i));
     if (dy != nullptr) value = MulAdd(LoadU(d, dy + i), LoadU(d, dy_factor + i), value);
@@ -109,8 +110,17 @@ void channel_affine(const float* x, const float* mean, const float* factor, cons
 }  // namespace
 
 Rows rows_table() {
-  return {sum, dot, max, squared_deviation, exp_shifted, softmax_grad, normalize, normalize_grad,
-          add_weight_grad, add_moments, channel_affine};
+  return {sum,
+          dot,
+          max,
+          squared_deviation,
+          exp_shifted,
+          softmax_grad,
+          normalize,
+          normalize_grad,
+          add_weight_grad,
+          add_moments,
+          channel_affine};
 }
 
 }  // namespace trainrun::cpu::HWY_NAMESPACE

@@ -20,10 +20,11 @@ struct Rows {
   void (*normalize)(const float* x, float mean, float rstd, const float* weight, const float* bias, float* y,
                     Count count);
   // The gradient of a layer norm, or of an RMS norm if not `centred`, plus `addend` if that is not null.
-  void (*normalize_grad)(const float* dy, const float* x, float mean, float rstd, const float* weight, bool centred,
-                         const float* addend, float* dx, Count count);
+  void (*normalize_grad)(const float* dy, const float* x, float mean, float rstd, const float* weight,
+                         bool centred, const float* addend, float* dx, Count count);
   // dweight += dy (x - mean) rstd.
-  void (*add_weight_grad)(const float* dy, const float* x, float mean, float rstd, float* dweight, Count count);
+  void (*add_weight_grad)(const float* dy, const float* x, float mean, float rstd, float* dweight,
+                          Count count);
 
   // sums += a, products += a b, in double precision.
   void (*add_moments)(const float* a, const float* b, double* sums, double* products, Count count);

@@ -20,12 +20,14 @@ HWY_INLINE V flushed(D d, V state) {
   return IfThenZeroElse(Lt(Abs(state), Set(d, 1e-36F)), state);
 }
 
-// Stores new_weight(d, i, weight, gradient), where the gradient is clipped and has `decay` times the weight added.
+// Stores new_weight(d, i, weight, gradient), where the gradient is clipped and has `decay` times the weight
+// added.
 template <typename Rule>
 HWY_INLINE void apply(const UpdateSpan span, float decay, const Rule& new_weight) {
   for_lanes(span.count, [=](auto d, Count i) VECTORIZED {
     const auto weight = LoadU(d, span.weight + i);
-    const auto gradient = MulAdd(weight, Set(d, decay), Mul(LoadU(d, span.gradient + i), Set(d, span.clip_factor)));
+    const auto gradient =
+        MulAdd(weight, Set(d, decay), Mul(LoadU(d, span.gradient + i), Set(d, span.clip_factor)));
     StoreU(new_weight(d, i, weight, gradient), d, span.weight + i);
   });
 }

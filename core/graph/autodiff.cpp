@@ -1,0 +1,148 @@
+#include "core/graph/autodiff.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/graph/op.h"
+
+namespace trainrun {
+
+class Differentiator {
+ public:
+  explicit Differentiator(Graph& graph)
+      : graph_(graph), producer_(graph.producers()), gradient_(graph.values.size(), kNone) {
+    classify_values();
+  }
+
+  void run() {
+    gradient_[graph_.output] = graph_.output;
+    for (int index = static_cast<int>(graph_.nodes.size()) - 1; index >= 0; --index) step_back(index);
+    bind_gradients();
+    settle_phases();
+  }
+
+  ValueId saved(ValueId value) {
+    const int index = producer_[value];
+    if (index == kNone) return value;
+    if (!graph_.nodes[index].recomputed || graph_.nodes[index].place.chunk != graph_.cursor.chunk)
+      return value;
+    if (!recomputed_.contains(value)) {
+      const Node original = graph_.nodes[index];
+      Values inputs;
+      for (const ValueId input : original.inputs) inputs.push_back(saved(input));
+      const Values outputs =
+          graph_.emit(original.op, inputs, original.attributes, graph_.specs(original.outputs));
+      for (std::size_t i = 0; i < outputs.size(); ++i) recomputed_[original.outputs[i]] = outputs[i];
+    }
+    return recomputed_[value];
+  }
+
+ private:
+  void classify_values() {
+    for (const Value& value : graph_.values) {
+      const bool is_parameter = value.storage == Storage::parameter;
+      weight_like_.push_back(is_parameter);
+      wants_gradient_.push_back(is_parameter && graph_.parameters[value.parameter].trainable);
+    }
+    for (const Node& node : graph_.nodes) {
+      const ValueId output = node.outputs.front();
+      weight_like_[output] =
+          std::ranges::all_of(node.inputs, [&](ValueId input) { return weight_like_[input]; });
+      wants_gradient_[output] =
+          traits_of(node.op).gradient != nullptr &&
+          std::ranges::any_of(node.inputs, [&](ValueId input) { return wants_gradient_[input]; });
+    }
+  }
+
+  void step_back(int index) {
+    const ValueId output = graph_.nodes[index].outputs.front();
+    if (gradient_[output] == kNone || !wants_gradient_[output]) return;
+    Backward backward(*this, graph_, index, gradient_[output]);
+    for (std::size_t i = 0; i < backward.node.inputs.size(); ++i) {
+      const ValueId input = backward.node.inputs[i];
+      if (!wants_gradient_[input]) continue;
+      graph_.cursor = backward.node.place;
+      graph_.cursor.phase = weight_like_[input] ? Phase::weight_backward : Phase::input_backward;
+      const ValueId contribution = traits_of(backward.node.op).gradient(backward, static_cast<int>(i));
+      if (contribution != kNone) contribute(input, contribution);
+    }
+  }
+
+  void contribute(ValueId value, ValueId contribution) {
+    if (graph_.values[value].storage == Storage::parameter) {
+      const int parameter = graph_.values[value].parameter;
+      const TensorSpec spec = as_f32(graph_.spec(contribution));
+      const Parameter& target = graph_.parameters[parameter];
+      if (spec.count() != target.piece.gradient.size()) {
+        throw InputError("backward gives '{}' a gradient of {} elements, where this rank keeps {}",
+                         target.name, spec.count(), target.piece.gradient.size());
+      }
+      const ValueId sink = graph_.emit_one("convert", {contribution}, {}, spec);
+      graph_.values[sink] = {spec, Storage::gradient, parameter};
+    } else if (gradient_[value] == kNone) {
+      gradient_[value] = contribution;
+    } else {
+      gradient_[value] = graph_.add("add", {gradient_[value], contribution});
+    }
+  }
+
+  // A kernel that can add to its output writes a parameter's gradient where it belongs, with no copy.
+  void bind_gradients() {
+    const std::vector<int> producer = graph_.producers();
+    const std::vector<int> uses = graph_.use_counts();
+    for (Node& sink : graph_.nodes) {
+      if (sink.op != "convert" || graph_.values[sink.outputs[0]].storage != Storage::gradient) continue;
+      const ValueId source = sink.inputs[0];
+      Node& writer = graph_.nodes[producer[source]];
+      if (traits_of(writer.op).accumulates && writer.outputs.back() == source && uses[source] == 1 &&
+          graph_.spec(source).dtype == DType::f32) {
+        std::swap(writer.outputs.back(), sink.outputs[0]);
+      }
+    }
+    std::erase_if(graph_.nodes,
+                  [](const Node& node) { return node.op == "convert" && node.inputs == node.outputs; });
+  }
+
+  // Weight work may be put off, so nothing that another phase or chunk needs can be part of it.
+  void settle_phases() {
+    const std::vector<int> producer = graph_.producers();
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+      for (const ValueId input : node->inputs) {
+        if (producer[input] == kNone) continue;
+        Place& source = graph_.nodes[producer[input]].place;
+        const bool urgent = node->place.phase == Phase::input_backward || node->place.chunk != source.chunk;
+        if (urgent && source.phase == Phase::weight_backward) source.phase = Phase::input_backward;
+      }
+    }
+  }
+
+  Graph& graph_;
+  // Indexed by forward value.
+  std::vector<int> producer_;
+  Values gradient_;
+  std::vector<bool> weight_like_;  // depends on parameters alone
+  std::vector<bool> wants_gradient_;
+  std::map<ValueId, ValueId> recomputed_;
+};
+
+Backward::Backward(Differentiator& owner, Graph& target, int node_index, ValueId output_gradient)
+    : graph(target),
+      node(target.nodes[node_index]),
+      dy(output_gradient),
+      owner_(owner),
+      node_index_(node_index) {}
+
+ValueId Backward::input(int index) { return owner_.saved(node.inputs.at(index)); }
+
+ValueId Backward::output(int index) { return owner_.saved(node.outputs.at(index)); }
+
+ValueId Backward::extra_output(const std::string& attribute, const TensorSpec& spec) {
+  Node& forward = graph.nodes[node_index_];
+  forward.attributes.set(attribute, 1);
+  forward.outputs.push_back(graph.add_value(spec));
+  return forward.outputs.back();
+}
+
+void differentiate(Graph& graph) { Differentiator(graph).run(); }
+
+}  // namespace trainrun

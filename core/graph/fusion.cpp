@@ -1,0 +1,85 @@
+#include "core/graph/fusion.h"
+
+#include "core/graph/op.h"
+#include "kernels/step_state.h"
+
+namespace trainrun {
+namespace {
+
+// Finds the node that makes a value for one consumer alone, which can therefore absorb it.
+class SoleProducers {
+ public:
+  explicit SoleProducers(Graph& graph)
+      : graph_(graph), producer_(graph.producers()), uses_(graph.use_counts()) {}
+
+  Node* of(ValueId value, const Node& consumer) const {
+    if (producer_[value] == kNone || uses_[value] != 1) return nullptr;
+    Node& node = graph_.nodes[producer_[value]];
+    const bool together =
+        node.place.chunk == consumer.place.chunk && node.place.phase == consumer.place.phase;
+    return together && node.outputs.size() == 1 ? &node : nullptr;
+  }
+
+  bool made_later(ValueId a, ValueId b) const { return producer_[a] > producer_[b]; }
+
+ private:
+  Graph& graph_;
+  std::vector<int> producer_;
+  std::vector<int> uses_;
+};
+
+// `consumer` becomes `source` with one more step; `source` is left dead.
+void absorb(Node& consumer, const Node& source, const std::string& step, ValueId operand = kNone) {
+  consumer.op = source.op;
+  consumer.attributes = source.attributes.with(step, 1);
+  consumer.inputs = source.inputs;
+  if (operand != kNone) consumer.inputs.push_back(operand);
+}
+
+bool is_finished(const Node& node) { return node.attributes.flag("addend") || node.attributes.flag("relu"); }
+
+void fuse_add(const Graph& graph, const SoleProducers& producers, Node& add) {
+  ValueId first = add.inputs[0];
+  ValueId second = add.inputs[1];
+  const bool is_residual = graph.spec(first) == graph.spec(second);
+  if (is_residual && producers.made_later(second, first)) std::swap(first, second);
+  const Node* source = producers.of(first, add);
+  if (source == nullptr || is_finished(*source)) return;
+
+  const Op& op = traits_of(source->op);
+  if (is_residual && op.takes_addend) {
+    absorb(add, *source, "addend", second);
+  } else if (graph.spec(second).shape.size() == 1 && op.takes_bias && !source->attributes.flag("bias")) {
+    absorb(add, *source, "bias", second);
+  }
+}
+
+}  // namespace
+
+void fuse_output_layer(Graph& graph) {
+  const SoleProducers producers(graph);
+  for (Node& loss : graph.nodes) {
+    if (loss.op != "cross_entropy") continue;
+    const Node* layer = producers.of(loss.inputs[0], loss);
+    if (layer == nullptr || layer->op != "matmul" || !layer->attributes.flag("transpose_b")) continue;
+    loss.inputs = {layer->inputs[0], layer->inputs[1], loss.inputs[1], loss.inputs[2]};
+    loss.attributes.set("linear", 1);
+  }
+  graph.prune();
+}
+
+void fuse_epilogues(Graph& graph) {
+  const SoleProducers producers(graph);
+  for (Node& node : graph.nodes) {
+    if (node.op == "add") {
+      fuse_add(graph, producers, node);
+    } else if (node.op == "activation" &&
+               static_cast<Activation>(node.attributes.integer("kind")) == Activation::relu) {
+      const Node* source = producers.of(node.inputs[0], node);
+      if (source != nullptr && source->op == "matmul") absorb(node, *source, "relu");
+    }
+  }
+  graph.prune();
+}
+
+}  // namespace trainrun

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/graph/graph.h"
+
+namespace trainrun {
+
+// Joins an output layer without bias to the cross-entropy after it, so that the logits are never whole.
+void fuse_output_layer(Graph& graph);
+
+// Folds biases, residual sums and ReLUs into the kernels before them.
+void fuse_epilogues(Graph& graph);
+
+}  // namespace trainrun

@@ -1,0 +1,31 @@
+#include "core/graph/op.h"
+
+namespace trainrun {
+
+const Op* find_op(const std::string& name) {
+  static const OpTable table = [] {
+    OpTable all;
+    for (const auto add : {add_attention_ops, add_collective_ops, add_elementwise_ops, add_image_ops,
+                           add_linear_ops, add_loss_ops, add_norm_ops}) {
+      add(all);
+    }
+    return all;
+  }();
+  const auto found = table.find(name);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+const Op& traits_of(const std::string& name) {
+  static const Op plain;
+  const Op* op = find_op(name);
+  return op != nullptr ? *op : plain;
+}
+
+Specs same_as_first(const Attributes& /*attributes*/, const Specs& inputs) { return {inputs.at(0)}; }
+
+TensorSpec with_columns(TensorSpec spec, std::int64_t columns) {
+  spec.shape.back() = columns;
+  return spec;
+}
+
+}  // namespace trainrun

@@ -1,0 +1,90 @@
+#include "core/graph/autodiff.h"
+#include "core/graph/op.h"
+#include "kernels/geometry.h"
+
+namespace trainrun {
+namespace {
+
+AttentionGeometry geometry(const Attributes& attributes, const Specs& inputs) {
+  return AttentionGeometry({"attention", attributes, inputs, {}});
+}
+
+Specs attention_shapes(const Attributes& attributes, const Specs& inputs) {
+  const AttentionGeometry g = geometry(attributes, inputs);
+  const std::int64_t kv_width = g.kv_heads * g.head_size;
+  const bool fits =
+      g.packed ? g.value_offset + kv_width == g.query_stride
+               : g.heads * g.head_size == g.query_stride && kv_width == g.kv_stride && inputs[1] == inputs[2];
+  if (!fits || g.heads % g.kv_heads != 0) {
+    throw ShapeError("cannot make {} query heads and {} key heads of {}", g.heads, g.kv_heads,
+                     to_string(inputs[0].shape));
+  }
+  return {with_columns(inputs[0], g.heads * g.head_size), {DType::f32, {g.batch, g.heads, g.queries}}};
+}
+
+ValueId attention_gradient(Backward& b, int input) {
+  if (b.shared.empty()) {
+    Values operands;
+    Specs gradients;
+    for (int i = 0; i < std::ssize(b.node.inputs); ++i) {
+      operands.push_back(b.input(i));
+      gradients.push_back(b.input_spec(i));
+    }
+    gradients.pop_back();
+    operands.insert(operands.end(), {b.dy, b.output(0), b.output(1)});
+    b.shared = b.graph.emit("attention_grad", operands, b.node.attributes, gradients);
+  }
+  return b.shared[input];
+}
+
+std::vector<Factor> attention_factors(const Attributes& attributes, const Specs& inputs) {
+  const AttentionGeometry g = geometry(attributes, inputs);
+  if (g.packed && g.heads != g.kv_heads) return {};
+  const std::vector<Cut> cuts = g.packed ? std::vector<Cut>{{2, 3}, {}} : std::vector<Cut>{{2}, {2}, {2}, {}};
+  return {{g.heads == g.kv_heads ? "attention heads" : "key/value heads", g.kv_heads, cuts, {{2}, {1}}}};
+}
+
+void split_attention(Attributes& attributes, const Split& split) {
+  attributes.set("first_head",
+                 attributes.integer("first_head") + split.first_of(attributes.integer("heads")));
+  for (const char* count : {"heads", "kv_heads"})
+    attributes.set(count, split.share_of(attributes.integer(count)));
+}
+
+double attention_flops(const Attributes& attributes, const Specs& inputs, const Specs& outputs) {
+  const AttentionGeometry g = geometry(attributes, inputs);
+  return (g.causal ? 2.0 : 4.0) * static_cast<double>(outputs[0].count()) * static_cast<double>(g.keys);
+}
+
+Specs positions_shapes(const Attributes& attributes, const Specs& /*inputs*/) {
+  return {{DType::i32, {attributes.integer("length")}}};
+}
+
+Specs angles_shapes(const Attributes& attributes, const Specs& inputs) {
+  return {{DType::f32, {inputs[0].count(), 2 * std::ssize(attributes.reals("frequencies"))}}};
+}
+
+ValueId rotary_gradient(Backward& b, int /*input*/) {
+  return b.graph.add("rotary", {b.dy, b.input(1)}, {{"inverse", 1}});
+}
+
+std::vector<Factor> rotary_factors(const Attributes& /*attributes*/, const Specs& inputs) {
+  return {{"attention heads", inputs[0].columns() / inputs[1].columns(), {{2}, {}}, {{2}}}};
+}
+
+}  // namespace
+
+void add_attention_ops(OpTable& table) {
+  table["attention"] = {.shapes = attention_shapes,
+                        .gradient = attention_gradient,
+                        .factors = attention_factors,
+                        .split = split_attention,
+                        .flops = attention_flops};
+  table["positions"] = {.shapes = positions_shapes};
+  table["rotary_angles"] = {.shapes = angles_shapes};
+  table["rotary"] = {
+      .shapes = same_as_first, .gradient = rotary_gradient, .factors = rotary_factors, .in_place = true};
+  table["cache_append"] = {.shapes = same_as_first};
+}
+
+}  // namespace trainrun

@@ -1,0 +1,56 @@
+#include "core/graph/autodiff.h"
+#include "core/graph/op.h"
+#include "kernels/step_state.h"
+
+namespace trainrun {
+namespace {
+
+// A loss takes scores, labels and the batch state, and gives a RowResult for each row of scores.
+Specs loss_shapes(const Attributes& /*attributes*/, const Specs& inputs) {
+  return {{DType::f32, {inputs[0].rows(), kFloatsIn<RowResult>}}};
+}
+
+ValueId loss_gradient(Backward& b, int input) {
+  return input == 0 ? b.extra_output("input_grad", b.input_spec(0))
+                    : b.extra_output("weight_grad", as_f32(b.input_spec(1)));
+}
+
+std::vector<Factor> cross_entropy_factors(const Attributes& attributes, const Specs& inputs) {
+  // Two classes stay together, since AUC needs both scores.
+  if (inputs[0].columns() <= 2 || attributes.integer("parts") > 0) return {};
+  return {{"classes", inputs[0].columns(), {{last_dimension(inputs[0])}, {}, {}}, {{Cut::kWhole}}}};
+}
+
+void split_cross_entropy(Attributes& attributes, const Split& split) {
+  attributes.set("first_class", split.first_of(split.factor.units));
+  attributes.set("axis", split.axis).set("parts", split.axis_size);
+}
+
+// With split classes, the ranks first share a few numbers for each row, never the logits.
+void expand_cross_entropy(Graph& graph, Node node) {
+  const std::int64_t parts = node.attributes.integer("parts");
+  if (parts > 0) {
+    const TensorSpec own{DType::f32, {graph.spec(node.inputs[0]).rows(), kFloatsIn<ClassStatistics>}};
+    std::vector<std::int64_t> offsets;
+    for (std::int64_t part = 0; part <= parts; ++part) offsets.push_back(part * own.count());
+    const ValueId local = graph.emit_one("class_statistics", node.inputs, node.attributes, own);
+    node.inputs.push_back(graph.emit_one("all_gather", {local},
+                                         {{"axis", node.attributes.integer("axis")}, {"offsets", offsets}},
+                                         {DType::f32, {parts, own.shape[0], own.shape[1]}}));
+  }
+  graph.nodes.push_back(std::move(node));
+}
+
+}  // namespace
+
+void add_loss_ops(OpTable& table) {
+  table["cross_entropy"] = {.shapes = loss_shapes,
+                            .gradient = loss_gradient,
+                            .factors = cross_entropy_factors,
+                            .split = split_cross_entropy,
+                            .expand_before_autodiff = expand_cross_entropy,
+                            .accumulates = true};
+  table["pointwise_loss"] = {.shapes = loss_shapes, .gradient = loss_gradient};
+}
+
+}  // namespace trainrun

@@ -1,0 +1,110 @@
+#include "core/base/error.h"
+#include "core/models/language_model.h"
+#include "core/models/rotary.h"
+
+namespace trainrun {
+namespace {
+
+class Llama final : public LanguageModel {
+ public:
+  explicit Llama(const Config& section)
+      : LanguageModel(section, "LlamaForCausalLM",
+                      {"num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads",
+                       "num_key_value_heads", "head_dim", "max_position_embeddings", "rms_norm_eps",
+                       "rope_theta", "rope_scaling", "attention_bias", "mlp_bias", "attention_dropout"}) {
+    require("hidden_act", "silu");
+    require("sliding_window", "null");
+    require("rope_interleaved", "false");
+    if (stored()["partial_rotary_factor"].number_or(1, kAnyNumber) != 1)
+      require("partial_rotary_factor", "1.0");
+    layers_ = size("num_hidden_layers");
+    if (layers_ > kMaxLayers)
+      setting("num_hidden_layers").fail(fmt::format("must be at most {}.", kMaxLayers));
+    width_ = size("hidden_size");
+    inner_ = size("intermediate_size");
+    positions_ = size("max_position_embeddings", 2048);
+    eps_ = number("rms_norm_eps", 1e-6, kPositive);
+    attention_bias_ = flag("attention_bias", false);
+    mlp_bias_ = flag("mlp_bias", false);
+    read_attention(section);
+  }
+
+  ValueId build(ModelBuilder& b, ValueId input) const override {
+    b.begin_layer("model.embed_tokens");
+    const ValueId tokens = b.weight("model.embed_tokens.weight", {vocabulary_, width_},
+                                    {Initializer::Kind::normal, initializer_range_});
+    ValueId x = b.graph.add("embedding", {input, tokens});
+    b.scope("model.rotary_emb");
+    const ValueId angles =
+        b.graph.add("rotary_angles", {b.positions(b.spec(input).columns())},
+                    {{"frequencies", rotary_.frequencies}, {"amplitude", rotary_.amplitude}});
+    for (std::int64_t index = 0; index < layers_; ++index)
+      x = block(b, x, angles, fmt::format("model.layers.{}", index));
+    b.begin_layer("model.norm");
+    return head(b, b.rms_norm(x, "model.norm", eps_), tokens);
+  }
+
+  std::optional<std::string> parameter_for(const std::string& stored_name) const override {
+    if (stored_name.ends_with(".inv_freq") || (tied_ && stored_name == "lm_head.weight")) return std::nullopt;
+    return stored_name.starts_with("model.") || stored_name == "lm_head.weight" ? stored_name
+                                                                                : "model." + stored_name;
+  }
+
+ private:
+  void read_attention(const Config& section) {
+    attention_.heads = size("num_attention_heads");
+    attention_.kv_heads = size("num_key_value_heads", attention_.heads);
+    if (attention_.heads % attention_.kv_heads != 0) {
+      setting("num_key_value_heads")
+          .fail(fmt::format("must divide num_attention_heads, which is {}.", attention_.heads));
+    }
+    if (!setting("head_dim").present() && width_ % attention_.heads != 0) {
+      setting("num_attention_heads").fail(fmt::format("must divide hidden_size, which is {}.", width_));
+    }
+    head_size_ = size("head_dim", width_ / attention_.heads);
+    if (head_size_ % 2 != 0 || head_size_ > 4096) setting("head_dim").fail("must be even, and at most 4096.");
+    attention_.dropout = number("attention_dropout", 0, kFraction);
+
+    // transformers 5 moved both settings into `rope_parameters`, and still reads the older keys.
+    const Config joined = stored()["rope_parameters"];
+    const double theta =
+        number("rope_theta", joined["rope_theta"].present() ? joined["rope_theta"].number(kPositive) : 10000,
+               kPositive);
+    const bool older = section["rope_scaling"].present() || stored()["rope_scaling"].present();
+    rotary_ = read_rotary(older ? setting("rope_scaling") : joined, theta, head_size_, positions_);
+    record("rope_parameters", "null");
+    record("rope_scaling", rotary_.json);
+  }
+
+  ValueId block(ModelBuilder& b, ValueId x, ValueId angles, const std::string& name) const {
+    const auto project = [&](ValueId from, const char* which, std::int64_t outputs, bool bias) {
+      return b.linear(from, name + which, {outputs, bias, initializer_range_});
+    };
+    const auto turned = [&](ValueId heads) { return b.graph.add("rotary", {heads, angles}); };
+    b.begin_layer(name);
+    ValueId y = b.rms_norm(x, name + ".input_layernorm", eps_);
+    const Values operands{
+        turned(project(y, ".self_attn.q_proj", attention_.heads * head_size_, attention_bias_)),
+        turned(project(y, ".self_attn.k_proj", attention_.kv_heads * head_size_, attention_bias_)),
+        project(y, ".self_attn.v_proj", attention_.kv_heads * head_size_, attention_bias_)};
+    y = b.attention(operands, name + ".self_attn", attention_);
+    x = b.add(x, project(y, ".self_attn.o_proj", width_, attention_bias_));
+
+    y = b.rms_norm(x, name + ".post_attention_layernorm", eps_);
+    y = b.graph.add("swiglu", {project(y, ".mlp.gate_proj", inner_, mlp_bias_),
+                               project(y, ".mlp.up_proj", inner_, mlp_bias_)});
+    return b.add(x, project(y, ".mlp.down_proj", width_, mlp_bias_));
+  }
+
+  std::int64_t layers_, width_, inner_, head_size_ = 0;
+  AttentionSpec attention_;
+  Rotary rotary_;
+  double eps_;
+  bool attention_bias_, mlp_bias_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> read_llama(const Config& section) { return std::make_unique<Llama>(section); }
+
+}  // namespace trainrun

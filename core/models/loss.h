@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/data/dataset.h"
+#include "core/graph/graph.h"
+
+namespace trainrun {
+
+// How much a set of labels counts for.
+struct TargetTally {
+  double weight = 0;
+  double count = 0;
+};
+
+// The job's `loss`: a sum over the valid targets, divided by their weight in the whole global batch.
+class Loss {
+ public:
+  Loss(const Config& section, const DataNeeds& model_needs);
+
+  DataNeeds::Labels labels() const { return labels_; }
+  bool has_classes() const {
+    return labels_ == DataNeeds::Labels::classes || labels_ == DataNeeds::Labels::next_token;
+  }
+  bool has_accuracy() const { return labels_ != DataNeeds::Labels::real; }
+  // Whether scores of this width rank a positive class against a negative one.
+  bool has_auc(std::int64_t columns) const;
+
+  // Returns the RowResults. `source` names the labels in a message.
+  ValueId build(Graph& graph, ValueId scores, ValueId labels, const std::string& source) const;
+
+  // Labels are four bytes each, of either type.
+  void tally(const void* labels, std::int64_t count, TargetTally& total) const;
+  void write_padding(void* labels, std::int64_t count) const;
+  double label_at(const void* labels, std::int64_t index) const;
+
+ private:
+  Config section_;
+  DataNeeds::Labels labels_;
+  std::vector<double> class_weights_;
+  double smoothing_ = 0;
+};
+
+}  // namespace trainrun

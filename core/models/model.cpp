@@ -1,0 +1,18 @@
+#include "core/models/model.h"
+
+namespace trainrun {
+
+Config::Names model_keys(Config::Names own) {
+  own.insert(own.end(), {"type", "weights", "freeze"});
+  return own;
+}
+
+std::unique_ptr<Model> read_model(const Config& section) {
+  if (!section.present()) section.fail("is missing. Describe a model to train, or give a command to launch.");
+  const std::string type = section["type"].choice_or("sequential", {"sequential", "gpt2", "llama"});
+  if (type == "gpt2") return read_gpt2(section);
+  if (type == "llama") return read_llama(section);
+  return read_sequential(section);
+}
+
+}  // namespace trainrun

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/data/dataset.h"
+#include "core/job/config.h"
+#include "core/models/builder.h"
+
+namespace trainrun {
+
+// A function from an input's shape and a mode to a forward graph.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  // A language model also says what its labels are; for others the loss does.
+  virtual DataNeeds needs() const = 0;
+  // Returns the scores.
+  virtual ValueId build(ModelBuilder& builder, ValueId input) const = 0;
+
+  // The file of weights that comes with the model, if any.
+  virtual std::optional<std::filesystem::path> pretrained_weights() const { return std::nullopt; }
+  // The parameter that a file's tensor is meant for; nothing if it carries no information.
+  virtual std::optional<std::string> parameter_for(const std::string& stored_name) const = 0;
+  // What other programs need beside the weights.
+  virtual std::vector<DataArtifact> artifacts() const { return {}; }
+  // The tokens that end a generated text.
+  virtual std::vector<std::int64_t> end_tokens() const { return {}; }
+};
+
+// Reads the job's `model`, but for `weights` and `freeze`.
+std::unique_ptr<Model> read_model(const Config& section);
+
+// `own`, with the keys that every model has.
+Config::Names model_keys(Config::Names own);
+
+std::unique_ptr<Model> read_sequential(const Config& section);
+std::unique_ptr<Model> read_gpt2(const Config& section);
+std::unique_ptr<Model> read_llama(const Config& section);
+
+}  // namespace trainrun

@@ -1,0 +1,41 @@
+#include "core/models/layers.h"
+#include "core/models/model.h"
+
+namespace trainrun {
+namespace {
+
+class Sequential final : public Model {
+ public:
+  explicit Sequential(const Config& section) {
+    section.expect_keys(model_keys({"layers"}));
+    layers_ = read_layers(section["layers"]);
+    const Config first = section["layers"].items().front();
+    if (first.is_map() && first["embedding"].present()) {
+      needs_.inputs = DataNeeds::Inputs::ids;
+      needs_.vocabulary = first["embedding"]["vocabulary"].integer(kSize);
+    }
+  }
+
+  DataNeeds needs() const override { return needs_; }
+
+  ValueId build(ModelBuilder& builder, ValueId input) const override {
+    return in_user_order(builder, apply_layers(builder, layers_, {input}, ""));
+  }
+
+  std::optional<std::string> parameter_for(const std::string& stored_name) const override {
+    if (stored_name.ends_with(".num_batches_tracked")) return std::nullopt;
+    return stored_name;
+  }
+
+ private:
+  std::vector<Layer> layers_;
+  DataNeeds needs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> read_sequential(const Config& section) {
+  return std::make_unique<Sequential>(section);
+}
+
+}  // namespace trainrun

@@ -1,0 +1,96 @@
+#include "core/models/weights.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+#include "core/io/atomic_file.h"
+#include "core/runtime/parameter_store.h"
+
+namespace trainrun {
+namespace {
+
+// A pattern also matches everything below the names that it matches.
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
+         fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace
+
+InitialWeights::InitialWeights(const Config& section, const Model& model,
+                               const std::vector<Parameter>& parameters, std::uint64_t seed)
+    : seed_(seed) {
+  std::vector<std::filesystem::path> files;
+  if (const auto pretrained = model.pretrained_weights()) files.push_back(*pretrained);
+  if (section["weights"].present()) files.push_back(section["weights"].path());
+  if (files.empty()) return;
+
+  std::string left_over;
+  std::map<std::string, const Parameter*> by_name;
+  for (const Parameter& parameter : parameters) by_name[parameter.name] = &parameter;
+  for (const std::filesystem::path& path : files) {
+    const auto file = std::make_shared<SafetensorsReader>(path);
+    for (const std::string& name : file->names()) {
+      const std::optional<std::string> meant = model.parameter_for(name);
+      if (!meant) continue;
+      stored_[*meant] = {file, name};
+      if (!by_name.contains(*meant))
+        left_over = fmt::format("{}: the model has no place for the tensor '{}'.", path.string(), name);
+    }
+  }
+
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::cache) continue;
+    const auto found = stored_.find(parameter.name);
+    if (found == stored_.end()) {
+      throw InputError("{}: the tensor '{}' of shape {} is missing. Check that the file is for this model.",
+                       files.front().string(), parameter.name, to_string(parameter.shape));
+    }
+    const auto& [file, name] = found->second;
+    if (*file->shape_of(name) != parameter.shape) {
+      throw InputError("{}: the tensor '{}' has shape {}, and the model needs {}. Check the model's sizes.",
+                       file->path().string(), name, to_string(*file->shape_of(name)),
+                       to_string(parameter.shape));
+    }
+  }
+  if (!left_over.empty()) throw InputError("{} Check that the file is for this model.", left_over);
+}
+
+void InitialWeights::read(const Parameter& parameter, Range global, float* target) const {
+  const auto found = stored_.find(parameter.name);
+  if (found == stored_.end()) return initial_values(parameter, seed_, global, target);
+  found->second.file->read(found->second.name, global, target);
+}
+
+std::uint64_t InitialWeights::fingerprint() const {
+  std::uint64_t hash = 0;
+  for (const auto& [parameter, stored] : stored_) {
+    std::vector<float> values(
+        std::min<std::int64_t>(element_count(*stored.file->shape_of(stored.name)), 1024));
+    stored.file->read(stored.name, {0, std::ssize(values)}, values.data());
+    hash = hash_bytes(bytes_of(values.data(), values.size()), hash);
+  }
+  return hash;
+}
+
+void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters) {
+  for (const Config& item : patterns.items()) {
+    const std::string pattern = item.text();
+    bool matched = false;
+    for (Parameter& parameter : parameters) {
+      if (!matches(pattern, parameter.name)) continue;
+      matched = true;
+      parameter.trainable = false;
+    }
+    if (!matched && !parameters.empty()) {
+      item.fail(
+          fmt::format("matches no parameter. Their names run from '{}' to '{}', and * stands for anything.",
+                      parameters.front().name, parameters.back().name));
+    }
+  }
+}
+
+}  // namespace trainrun

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/graph/parameter.h"
+#include "core/io/safetensors.h"
+#include "core/models/model.h"
+
+namespace trainrun {
+
+// Where a model's first weights come from: `model.weights`, else the model's own file, else the seed.
+class InitialWeights {
+ public:
+  // Checks that the files fit `parameters`: no tensor is missing, misshapen or left over.
+  InitialWeights(const Config& section, const Model& model, const std::vector<Parameter>& parameters,
+                 std::uint64_t seed);
+
+  void read(const Parameter& parameter, Range global, float* target) const;
+  // Of a sample of each stored tensor.
+  std::uint64_t fingerprint() const;
+
+ private:
+  struct Stored {
+    std::shared_ptr<SafetensorsReader> file;
+    std::string name;
+  };
+
+  std::map<std::string, Stored> stored_;
+  std::uint64_t seed_;
+};
+
+// Applies `model.freeze`.
+void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters);
+
+}  // namespace trainrun

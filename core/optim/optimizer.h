@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/job/config.h"
+#include "core/runtime/parameter_store.h"
+#include "core/runtime/program.h"
+#include "kernels/step_state.h"
+
+namespace trainrun {
+
+// The job's `optimizer`, with PyTorch's option names, defaults and formulas.
+class OptimizerConfig {
+ public:
+  OptimizerConfig(const Config& section, double clip_grad_norm);
+
+  double base_lr() const { return lr_; }
+  // `step` counts from 1.
+  OptimizerStep scalars(std::int64_t step, double lr) const;
+  // Memory for the state of the elements that a rank owns.
+  std::size_t state_bytes(const std::vector<Parameter>& parameters) const;
+
+ private:
+  friend class Optimizer;
+  Attributes attributes_;
+  double lr_ = 0;
+  double lr_decay_ = 0;
+  double initial_state_ = 0;
+  bool decay_biases_and_norms_ = true;
+};
+
+// Clipping and the update of the elements that this rank owns.
+class Optimizer {
+ public:
+  // `batch` is the device's BatchBlock. With `rounds`, the update also writes the weights' rounded copy.
+  Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
+            const Program& program, float* gradients, std::byte* batch, bool rounds);
+
+  // Adds the gradient's squared norm to the step's totals, sums those over all ranks, and updates.
+  void enqueue();
+
+ private:
+  RankRuntime& runtime_;
+  void* totals_;
+  Kernel* norm_;
+  Kernel* update_;
+  std::vector<void*> norm_buffers_;
+  std::vector<void*> update_buffers_;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,120 @@
+#include "core/plugin/axis.h"
+
+#include <iterator>
+#include <optional>
+#include <sstream>
+#include <utility>
+
+#include "core/base/error.h"
+
+namespace trainrun {
+namespace {
+
+constexpr const char* kDefaultStrategy = "allreduce";
+
+PluginLibrary load_named(const Config& name) {
+  const auto installed = installed_plugins();
+  Config::Names names;
+  for (const auto& entry : installed) names.emplace_back(entry.first);
+  const std::filesystem::path path =
+      names_a_file(name.text_or(kDefaultStrategy)) ? name.path() : installed.at(name.choice(names));
+  try {
+    return PluginLibrary::load(path);
+  } catch (const Error& error) {
+    name.fail(fmt::format("names a plugin that cannot be loaded: {}.", error.what()));
+  }
+}
+
+OptionValue read_value(const Config& value, const trainrun_option& option) {
+  const Config::Bounds bounds =
+      option.minimum < option.maximum ? Config::Bounds{option.minimum, option.maximum} : kAnyNumber;
+  switch (option.type) {
+    case TRAINRUN_OPTION_FLAG:
+      return {value.flag_or(false) ? 1.0 : 0.0, {}};
+    case TRAINRUN_OPTION_INTEGER:
+      return {static_cast<double>(value.integer(bounds)), {}};
+    case TRAINRUN_OPTION_NUMBER:
+      return {value.number(bounds), {}};
+    case TRAINRUN_OPTION_PATH:
+      return {0, value.path()};
+    default:
+      if (option.choices == nullptr) return {0, value.text()};
+      std::istringstream words(option.choices);
+      const std::vector<std::string> choices(std::istream_iterator<std::string>(words), {});
+      return {0, value.choice({choices.begin(), choices.end()})};
+  }
+}
+
+Axis read_axis(const Config& entry) {
+  entry.expand_shorthand("name");
+  Axis axis{.library = load_named(entry["name"]), .where = entry.where()};
+  Config::Names keys{"name", "size"};
+  for (const trainrun_option& option : axis.library.options) keys.emplace_back(option.name);
+  entry.expect_keys(keys);
+  for (const trainrun_option& option : axis.library.options) {
+    const Config given = entry[option.name];
+    if (!given.present() && option.default_value != nullptr) given.set(option.default_value);
+    std::vector<OptionValue>& values = axis.options[option.name];
+    if (!given.present()) continue;
+    for (const Config& item : option.is_list != 0 ? given.items() : std::vector{given}) {
+      values.push_back(read_value(item, option));
+    }
+  }
+  return axis;
+}
+
+}  // namespace
+
+std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
+  constexpr std::size_t kMaxAxes = 8;
+  const std::vector<Config> entries = strategy.is_list() ? strategy.items() : std::vector{strategy};
+  if (entries.empty() || entries.size() > kMaxAxes)
+    strategy.fail(fmt::format("must list 1 to {} strategies.", kMaxAxes));
+
+  const int workers = topology.workers();
+  std::vector<Axis> axes;
+  std::optional<std::size_t> unsized;
+  int rest = workers;
+  bool scheduled = false;
+  for (const Config& entry : entries) {
+    Axis& axis = axes.emplace_back(read_axis(entry));
+    if (axis.library.strategy.schedule != nullptr && std::exchange(scheduled, true)) {
+      entry.fail("is the second strategy that schedules the step. Keep one of them.");
+    }
+    if (!entry["size"].present()) {
+      if (unsized) entry.fail("needs a 'size': only one strategy can take the remaining workers.");
+      unsized = axes.size() - 1;
+      continue;
+    }
+    axis.size = static_cast<int>(entry["size"].integer(kSize));
+    if (rest % axis.size != 0) {
+      entry["size"].fail(
+          fmt::format("is {}, which does not divide the {} of {} workers that the strategies before it "
+                      "leave. Change it, or the number of workers.",
+                      axis.size, rest, workers));
+    }
+    rest /= axis.size;
+  }
+  if (unsized) {
+    axes[*unsized].size = rest;
+  } else if (rest != 1) {
+    strategy.fail(
+        fmt::format("spans {} workers, and the topology has {}. Leave out one 'size' to give that strategy "
+                    "the rest.",
+                    workers / rest, workers));
+  }
+  if (topology.servers() > 0) {
+    throw InputError(
+        "the topology has {} servers, and no strategy of this job uses servers. Set 'servers: 0'.",
+        topology.servers());
+  }
+  return axes;
+}
+
+Mesh mesh_of(const std::vector<Axis>& axes) {
+  Mesh mesh;
+  for (const Axis& axis : axes) mesh.sizes.push_back(axis.size);
+  return mesh;
+}
+
+}  // namespace trainrun

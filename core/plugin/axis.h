@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/job/config.h"
+#include "core/job/topology.h"
+#include "core/plugin/library.h"
+#include "core/runtime/mesh.h"
+
+namespace trainrun {
+
+struct OptionValue {
+  double number = 0;
+  std::string text;
+};
+
+// One entry of the job's `strategy`: a plugin, its checked options, and how many workers it spans.
+struct Axis {
+  PluginLibrary library;
+  std::map<std::string, std::vector<OptionValue>> options;
+  int size = 1;
+  std::string where;
+
+  std::string name() const { return library.strategy.name; }
+};
+
+// Outermost axis first.
+std::vector<Axis> read_axes(const Config& strategy, const Topology& topology);
+Mesh mesh_of(const std::vector<Axis>& axes);
+
+}  // namespace trainrun

@@ -1,0 +1,52 @@
+#include "core/runtime/backends.h"
+
+#include "core/base/error.h"
+#include "core/base/modules.h"
+#include "kernels/cpu/cpu_accelerator.h"
+
+namespace trainrun {
+namespace {
+
+constexpr const char* kPreferred = "cuda";
+
+auto backend_modules() { return find_modules("backends", "TRAINRUN_BACKEND_PATH"); }
+
+}  // namespace
+
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names{"cpu", kPreferred};
+  for (const auto& [name, path] : backend_modules()) {
+    if (name != kPreferred) names.push_back(name);
+  }
+  return names;
+}
+
+const Accelerator& load_backend(const std::string& name) {
+  if (name == "cpu") return cpu_accelerator();
+  const auto modules = backend_modules();
+  if (!modules.contains(name)) throw Error("this build of trainrun has no {} back end", name);
+  const auto entry = reinterpret_cast<decltype(&trainrun_accelerator)>(
+      load_symbol(modules.at(name), "trainrun_accelerator"));
+  const Accelerator& accelerator = *entry();
+  accelerator.devices();
+  return accelerator;
+}
+
+std::string settle_device(const Config& device) {
+  const std::vector<std::string> backends = backend_names();
+  Config::Names choices(backends.begin(), backends.end());
+  choices.emplace_back("auto");
+  const std::string asked = device.choice_or("auto", choices);
+  std::string chosen = asked == "auto" ? kPreferred : asked;
+  try {
+    load_backend(chosen);
+  } catch (const std::runtime_error& error) {
+    if (asked != "auto")
+      device.fail(fmt::format("is {}, but {}. Use 'device: cpu' or 'auto'.", asked, error.what()));
+    chosen = "cpu";
+  }
+  device.set_text(chosen);
+  return chosen;
+}
+
+}  // namespace trainrun

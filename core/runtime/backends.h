@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/job/config.h"
+#include "kernels/accelerator.h"
+
+namespace trainrun {
+
+// "cpu", "cuda", and any other module in the back ends' folder or on TRAINRUN_BACKEND_PATH.
+std::vector<std::string> backend_names();
+
+// Throws, with the cause, if the back end is absent or has no usable device.
+const Accelerator& load_backend(const std::string& name);
+
+// Reads the job's `device`, and replaces `auto` with its choice.
+std::string settle_device(const Config& device);
+
+}  // namespace trainrun

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "core/runtime/batch_block.h"
+#include "core/runtime/parameter_store.h"
+#include "core/runtime/program.h"
+
+namespace trainrun {
+
+// The memory that a program runs in.
+struct ProgramMemory {
+  const ParameterStore* weights = nullptr;
+  const BatchBlock* block = nullptr;
+  std::byte* batch = nullptr;
+  std::byte* arena = nullptr;
+  float* gradients = nullptr;
+  std::byte* outputs = nullptr;  // pinned; one Program::output for each micro-batch
+};
+
+// Enqueues a program, with its kernels and addresses looked up beforehand.
+class Executor {
+ public:
+  // Enqueues a bucket's reduction on the collectives stream.
+  using Reducer = std::function<void(int bucket)>;
+
+  Executor(RankRuntime& runtime, const Program& program, const ProgramMemory& memory);
+
+  // Afterwards the compute stream is behind all of the program's work, on whichever stream.
+  void enqueue(const Reducer& reduce = {});
+
+ private:
+  void start_transfer(int index, void* const* operands);
+
+  RankRuntime& runtime_;
+  const Program& program_;
+  std::byte* outputs_;
+  std::vector<Kernel*> kernels_;
+  std::vector<void*> operands_;  // of all instructions, in order
+  std::vector<std::unique_ptr<Event>> transfer_done_;
+};
+
+}  // namespace trainrun

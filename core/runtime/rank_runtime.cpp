@@ -1,0 +1,103 @@
+#include "core/runtime/rank_runtime.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "core/base/hash.h"
+#include "kernels/cpu/streams.h"
+
+namespace trainrun {
+namespace {
+
+constexpr std::size_t kStagingBytes = 512 << 10;
+
+std::string name_of_group(const std::vector<int>& members) {
+  return fmt::format("{:x}", hash_bytes(fmt::format("{}", members)));
+}
+
+std::vector<int> all_ranks(const Network& network) {
+  std::vector<int> ranks(network.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+}  // namespace
+
+RankRuntime::RankRuntime(std::unique_ptr<Device> device, Network network, Mesh mesh)
+    : network_(std::move(network)), mesh_(std::move(mesh)), device_(std::move(device)) {
+  const bool one_node = network_.node_of_rank.front() == network_.node_of_rank.back();
+  const StreamUse communication = one_node ? StreamUse::local_collectives : StreamUse::network_collectives;
+  handover_ = device_->make_event();
+  host_stream_ = cpu::make_inline_stream();
+  compute_ = device_->make_stream(StreamUse::compute);
+  transfers_ = device_->make_stream(StreamUse::transfer);
+  collectives_ = device_->make_stream(communication);
+  messages_ = device_->make_stream(communication);
+  staging_ = allocate(kStagingBytes, MemoryKind::pinned);
+  world_ = &group(all_ranks(network_));
+  for (int axis = 0; axis < mesh_.axes(); ++axis)
+    axis_groups_.push_back(&group(mesh_.line(network_.rank, axis)));
+}
+
+Kernel& RankRuntime::kernel(const KernelSpec& spec) {
+  std::unique_ptr<Kernel>& kernel = kernels_[spec.to_string()];
+  if (!kernel) kernel = device_->make_kernel(spec);
+  return *kernel;
+}
+
+std::byte* RankRuntime::allocate(std::size_t bytes, MemoryKind kind) {
+  std::byte* memory = memory_.emplace_back(device_->allocate(bytes, kind)).get();
+  if (kind == MemoryKind::device) compute_->zero(memory, bytes);
+  return memory;
+}
+
+void RankRuntime::order(Stream& leader, Stream& follower) {
+  leader.record(*handover_);
+  follower.wait(*handover_);
+}
+
+Communicator& RankRuntime::group(const std::vector<int>& members) {
+  const auto [entry, is_new] = device_groups_.try_emplace(members);
+  if (is_new) {
+    const int own = static_cast<int>(std::ranges::find(members, network_.rank) - members.begin());
+    const auto share = [&](const std::string& value) {
+      if (members.size() == 1) return value;
+      const std::string key = "device/" + name_of_group(members);
+      if (own == 0) network_.store->set(key, value);
+      return network_.store->get(key, members[0], network_.timeout);
+    };
+    entry->second = device_->connect({own, members, network_.timeout, share});
+  }
+  return entry->second ? *entry->second : host_group(members);
+}
+
+Communicator& RankRuntime::host_group(const std::vector<int>& members) {
+  std::unique_ptr<Communicator>& group = host_groups_[members];
+  if (!group) group = connect_host_group(network_, name_of_group(members), members);
+  return *group;
+}
+
+Communicator& RankRuntime::host_world() { return host_group(all_ranks(network_)); }
+
+void RankRuntime::upload(void* target, const void* source, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += kStagingBytes) {
+    const std::size_t length = std::min(kStagingBytes, bytes - at);
+    std::memcpy(staging_, static_cast<const std::byte*>(source) + at, length);
+    compute_->copy(static_cast<std::byte*>(target) + at, staging_, length);
+    compute_->synchronize();
+  }
+}
+
+void RankRuntime::download(void* target, const void* source, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += kStagingBytes) {
+    const std::size_t length = std::min(kStagingBytes, bytes - at);
+    compute_->copy(staging_, static_cast<const std::byte*>(source) + at, length);
+    compute_->synchronize();
+    std::memcpy(static_cast<std::byte*>(target) + at, staging_, length);
+  }
+}
+
+}  // namespace trainrun

@@ -1,0 +1,41 @@
+#include "core/train/batch_layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/base/error.h"
+
+namespace trainrun {
+
+BatchLayout::BatchLayout(std::int64_t batch_size, std::optional<std::int64_t> micro_batch_size,
+                         int preferred_rounds, const std::vector<double>& shares, int replica) {
+  // Absorbs the rounding of shares such as 0.1, so that it cannot move a sample.
+  constexpr double kSlack = 1e-6;
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  const double per_round = micro_batch_size
+                               ? static_cast<double>(*micro_batch_size) * total / std::ranges::max(shares)
+                               : static_cast<double>(std::max(ceil_div(batch_size, preferred_rounds),
+                                                              std::int64_t{std::ssize(shares)}));
+  round_size_ = static_cast<std::int64_t>(std::min(per_round + kSlack, static_cast<double>(batch_size)));
+  const std::int64_t rounds = ceil_div(batch_size, round_size_);
+  if (rounds > kMaxMicroBatches) {
+    throw InputError(
+        "a step would have {} micro-batches, and the limit is {}. Raise 'train.micro_batch_size'.", rounds,
+        kMaxMicroBatches);
+  }
+  rounds_ = static_cast<int>(rounds);
+
+  const auto start_of = [&](int index) {
+    const double before = std::accumulate(shares.begin(), shares.begin() + index, 0.0);
+    return static_cast<std::int64_t>(std::ceil(static_cast<double>(round_size_) * (before / total) - kSlack));
+  };
+  own_ = {start_of(replica), start_of(replica + 1)};
+}
+
+Range BatchLayout::positions(int micro_batch, std::int64_t samples) const {
+  const std::int64_t first = micro_batch * round_size_;
+  return {std::min(first + own_.begin, samples), std::min(first + own_.end, samples)};
+}
+
+}  // namespace trainrun

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/tensor_spec.h"
+
+namespace trainrun {
+
+// Which samples of a global batch a replica takes. The batch is cut into consecutive rounds, one for each
+// micro-batch, and each round among the replicas. So a round is the same samples in any layout, and batch
+// norm sees what one process with that micro-batch size would.
+class BatchLayout {
+ public:
+  static constexpr int kMaxMicroBatches = 16384;
+
+  // `shares` has each replica's weight. Without a micro-batch size, there are about `preferred_rounds`.
+  BatchLayout(std::int64_t batch_size, std::optional<std::int64_t> micro_batch_size, int preferred_rounds,
+              const std::vector<double>& shares, int replica);
+
+  int micro_batches() const { return rounds_; }
+  std::int64_t round_size() const { return round_size_; }
+  // At least 1: a replica with no share still runs, on padding, to take part in the collectives.
+  std::int64_t capacity() const { return std::max<std::int64_t>(own_.size(), 1); }
+  // This replica's positions in a batch of `samples`, which may be short.
+  Range positions(int micro_batch, std::int64_t samples) const;
+
+ private:
+  std::int64_t round_size_;
+  int rounds_;
+  Range own_;
+};
+
+}  // namespace trainrun

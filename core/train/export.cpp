@@ -1,0 +1,101 @@
+#include "core/train/export.h"
+
+#include "core/io/safetensors.h"
+
+namespace trainrun {
+namespace {
+
+// Consecutive elements of a rank's piece, and the runs of the whole tensor that they are.
+struct Block {
+  struct Header {
+    std::int64_t parameter = kNone;  // kNone ends a rank's blocks
+    std::int64_t runs = 0;
+    std::int64_t values = 0;
+  } header;
+  std::vector<Range> runs;
+  std::vector<float> values;
+};
+
+bool is_exported(const Parameter& parameter, Exported what) {
+  return what == Exported::gradients ? parameter.trainable : parameter.role != Parameter::Role::cache;
+}
+
+void for_each_own_block(Worker& worker, Exported what, bool last_replica,
+                        const std::function<void(const Block&)>& visit) {
+  constexpr std::int64_t kBlockElements = 1 << 17;
+  const std::vector<Parameter>& parameters = worker.weights().parameters();
+  Block block;
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    const Piece& piece = parameters[index].piece;
+    if (!is_exported(parameters[index], what) || piece.replica != (last_replica ? piece.replicas - 1 : 0))
+      continue;
+    for (std::int64_t first = piece.owned.begin; first < piece.owned.end; first += kBlockElements) {
+      const Range part{first, std::min(piece.owned.end, first + kBlockElements)};
+      const float* source = what == Exported::weights
+                                ? worker.weights().master(index) + (first - piece.stored.begin)
+                                : worker.gradient(index) + (first - piece.gradient.begin);
+      block.values.resize(part.size());
+      worker.runtime().download(block.values.data(), source, part.size() * sizeof(float));
+      block.runs.clear();
+      for_each_run(piece, parameters[index].shape, part, [&](Range local, std::int64_t global) {
+        block.runs.push_back({global, global + local.size()});
+      });
+      block.header = {index, std::ssize(block.runs), part.size()};
+      visit(block);
+    }
+  }
+}
+
+void send_block(RankRuntime& runtime, const Block& block) {
+  Communicator& world = runtime.host_world();
+  world.send(runtime.host_stream(), &block.header, sizeof block.header, 0);
+  if (block.header.parameter == kNone) return;
+  world.send(runtime.host_stream(), block.runs.data(), block.runs.size() * sizeof(Range), 0);
+  world.send(runtime.host_stream(), block.values.data(), block.values.size() * sizeof(float), 0);
+}
+
+bool receive_block(RankRuntime& runtime, int from, Block& block) {
+  Communicator& world = runtime.host_world();
+  world.receive(runtime.host_stream(), &block.header, sizeof block.header, from);
+  if (block.header.parameter == kNone) return false;
+  block.runs.resize(block.header.runs);
+  block.values.resize(block.header.values);
+  world.receive(runtime.host_stream(), block.runs.data(), block.runs.size() * sizeof(Range), from);
+  world.receive(runtime.host_stream(), block.values.data(), block.values.size() * sizeof(float), from);
+  return true;
+}
+
+}  // namespace
+
+void export_tensors(Worker& worker, Exported what, const std::filesystem::path& file, bool last_replica) {
+  RankRuntime& runtime = worker.runtime();
+  Communicator& world = runtime.host_world();
+  if (world.rank() != 0) {
+    for_each_own_block(worker, what, last_replica, [&](const Block& block) { send_block(runtime, block); });
+    send_block(runtime, {});
+  } else {
+    const std::vector<Parameter>& parameters = worker.weights().parameters();
+    std::vector<SafetensorsWriter::Entry> entries;
+    for (const Parameter& parameter : parameters) {
+      if (is_exported(parameter, what)) entries.push_back({parameter.name, parameter.shape});
+    }
+    SafetensorsWriter writer(file, entries);
+    const auto write = [&](const Block& block) {
+      const float* values = block.values.data();
+      for (const Range& run : block.runs) {
+        writer.write(parameters.at(block.header.parameter).name, run, values);
+        values += run.size();
+      }
+    };
+    for_each_own_block(worker, what, last_replica, write);
+    Block block;
+    for (int from = 1; from < world.size(); ++from) {
+      while (receive_block(runtime, from, block)) write(block);
+    }
+    writer.commit();
+  }
+  // No rank may leave while its blocks are still on their way.
+  world.barrier(runtime.host_stream());
+}
+
+}  // namespace trainrun

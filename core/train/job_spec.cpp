@@ -1,0 +1,77 @@
+#include "core/train/job_spec.h"
+
+#include "core/base/error.h"
+#include "core/models/weights.h"
+
+namespace trainrun {
+
+TrainSettings::TrainSettings(const Config& section) {
+  section.expect_keys({"batch_size", "micro_batch_size", "epochs", "steps", "eval_every", "seed",
+                       "clip_grad_norm", "precision", "recompute", "threads"});
+  constexpr Config::Bounds kCount{0, kSize.max};
+  batch_size = section["batch_size"].integer_or(32, kSize);
+  if (section["micro_batch_size"].present()) micro_batch_size = section["micro_batch_size"].integer(kSize);
+  if (section["steps"].present()) {
+    if (section["epochs"].present())
+      section["steps"].fail("and 'train.epochs' both set the length. Keep one of them.");
+    steps = section["steps"].integer(kCount);
+  } else {
+    epochs = section["epochs"].integer_or(1, kCount);
+  }
+  if (section["eval_every"].present()) eval_every = section["eval_every"].integer(kSize);
+  seed = section["seed"].integer_or(1, kNonNegative);
+  clip_grad_norm = section["clip_grad_norm"].number_or(0, kNonNegative);
+  precision = section["precision"].choice_or("fp32", {"fp32", "bf16"}) == "bf16" ? DType::bf16 : DType::f32;
+  recompute = section["recompute"].flag_or(false);
+}
+
+JobSpec::JobSpec(const Config& job, Topology nodes)
+    : config(job),
+      topology(std::move(nodes)),
+      settings(job["train"]),
+      model(read_model(job["model"])),
+      loss(job["loss"], model->needs()),
+      optimizer(job["optimizer"], settings.clip_grad_norm),
+      axes(read_axes(job["strategy"], topology)) {}
+
+DataNeeds JobSpec::needs() const {
+  DataNeeds all = model->needs();
+  all.labels = loss.labels();
+  return all;
+}
+
+Graph JobSpec::forward_graph(const SampleSpec& sample, std::int64_t capacity, Mode mode,
+                             std::int64_t cache_length) const {
+  Graph graph;
+  graph.cursor.scope = "input";
+  const auto batched = [&](TensorSpec spec, Storage storage) {
+    spec.shape.insert(spec.shape.begin(), capacity);
+    return graph.add_value(spec, storage);
+  };
+  graph.batch = graph.add_value(opaque_spec<BatchState>(), Storage::batch);
+  ValueId input = batched(sample.input, Storage::inputs);
+  if (sample.input.dtype == DType::f32 && settings.precision != DType::f32) {
+    input = graph.add("convert", {input}, {{"dtype", static_cast<int>(settings.precision)}});
+  }
+  ModelBuilder builder(graph, mode, settings.precision, settings.seed, cache_length);
+  const ValueId scores = model->build(builder, input);
+  freeze_parameters(config["model"]["freeze"], graph.parameters);
+  graph.output = sample.label
+                     ? loss.build(graph, scores, batched(*sample.label, Storage::labels), sample.source)
+                     : graph.add("convert", {scores}, {{"dtype", static_cast<int>(DType::f32)}});
+  return graph;
+}
+
+std::int64_t JobSpec::score_columns(const SampleSpec& sample) const {
+  const Graph graph = forward_graph({sample.input}, 1, Mode::evaluate);
+  return graph.spec(graph.output).columns();
+}
+
+void JobSpec::check_labels(const Dataset& dataset) const {
+  // A misshapen model is the likelier fault, and has its own message.
+  forward_graph(SampleSpec::of(dataset), 1, Mode::evaluate);
+  if (loss.labels() == DataNeeds::Labels::classes)
+    dataset.check_classes(score_columns({dataset.input_spec()}));
+}
+
+}  // namespace trainrun

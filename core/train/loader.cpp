@@ -1,0 +1,119 @@
+#include "core/train/loader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/data/sample_order.h"
+
+namespace trainrun {
+
+BatchSequence BatchSequence::once_through(const Dataset& dataset, std::int64_t batch_size) {
+  const std::int64_t size = dataset.size();
+  const std::int64_t per_epoch = ceil_div(size, batch_size);
+  return {&dataset, per_epoch, [=](std::int64_t index) {
+            const std::int64_t first = index % per_epoch * batch_size;
+            return BatchRequest{index + 1, index / per_epoch, {first, std::min(size, first + batch_size)}};
+          }};
+}
+
+BatchSequence BatchSequence::for_training(const Data& data, std::int64_t batch_size, std::int64_t steps) {
+  return {data.train.get(), steps, once_through(*data.train, batch_size).request, data.shuffle, true};
+}
+
+BatchLoader::BatchLoader(const RankPlan& plan, BatchSequence sequence, const std::vector<std::byte*>& slots,
+                         int threads)
+    : plan_(plan), sequence_(std::move(sequence)) {
+  for (std::byte* block : slots) slots_.push_back({{block}});
+  for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this] { work(); });
+}
+
+BatchLoader::~BatchLoader() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  freed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+LoadedBatch BatchLoader::take() {
+  std::unique_lock lock(mutex_);
+  const Slot& slot = slots_[taken_ % slots_.size()];
+  filled_.wait(lock, [&] { return slot.holds == taken_; });
+  if (slot.failure) std::rethrow_exception(slot.failure);
+  ++taken_;
+  return slot.batch;
+}
+
+void BatchLoader::release() {
+  const std::lock_guard lock(mutex_);
+  ++released_;
+  freed_.notify_one();
+}
+
+void BatchLoader::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    freed_.wait(lock, [&] { return closing_ || claimed_ < released_ + std::ssize(slots_); });
+    if (closing_ || claimed_ == sequence_.batches) return;
+    const std::int64_t index = claimed_++;
+    Slot& slot = slots_[index % slots_.size()];
+    lock.unlock();
+    try {
+      assemble(sequence_.request(index), slot.batch);
+    } catch (...) {
+      slot.failure = std::current_exception();
+    }
+    lock.lock();
+    slot.holds = index;
+    filled_.notify_one();
+  }
+}
+
+void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) const {
+  const Dataset& dataset = *sequence_.dataset;
+  const Loss& loss = plan_.job().loss;
+  const std::uint64_t seed = plan_.job().settings.seed;
+  const BatchLayout& layout = plan_.layout();
+  const BatchBlock block = plan_.block();
+  const std::size_t input_bytes = plan_.sample().input.bytes();
+  const std::int64_t label_count = plan_.sample().label ? plan_.sample().label->count() : 0;
+  const std::size_t label_bytes = label_count * sizeof(float);
+  const auto sample_at = [&](std::int64_t position) {
+    position += request.positions.begin;
+    return sequence_.shuffle ? shuffled_index(position, dataset.size(), seed, request.epoch) : position;
+  };
+
+  // Every rank weighs the whole batch for itself, which spares the step a collective.
+  batch.samples = request.positions.size();
+  batch.targets = {};
+  std::vector<std::byte> labels(label_bytes);
+  for (std::int64_t position = 0; label_count > 0 && position < batch.samples; ++position) {
+    dataset.read_label(sample_at(position), labels.data());
+    loss.tally(labels.data(), label_count, batch.targets);
+  }
+
+  const auto augmentation =
+      sequence_.augment ? std::optional(Augmentation{seed, request.epoch}) : std::nullopt;
+  for (int micro_batch = 0; micro_batch < layout.micro_batches(); ++micro_batch) {
+    const Range own = layout.positions(micro_batch, batch.samples);
+    std::byte* input = batch.block + block.inputs(micro_batch);
+    std::byte* label = batch.block + block.labels(micro_batch);
+    for (std::int64_t position = own.begin; position < own.end;
+         ++position, input += input_bytes, label += label_bytes) {
+      const std::int64_t sample = sample_at(position);
+      dataset.read_input(sample, augmentation, input);
+      if (label_count > 0) dataset.read_label(sample, label);
+    }
+    const std::int64_t padding = layout.capacity() - own.size();
+    std::memset(input, 0, padding * input_bytes);
+    loss.write_padding(label, padding * label_count);
+    new (batch.block + BatchBlock::state(micro_batch))
+        BatchState{.valid = static_cast<std::int32_t>(own.size()),
+                   .first_sample = static_cast<std::int32_t>(own.begin),
+                   .step = static_cast<std::int32_t>(request.step),
+                   .loss_scale = batch.targets.weight > 0 ? static_cast<float>(1 / batch.targets.weight) : 0};
+  }
+}
+
+}  // namespace trainrun

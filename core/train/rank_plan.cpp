@@ -1,0 +1,140 @@
+#include "core/train/rank_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/graph/passes.h"
+
+namespace trainrun {
+namespace {
+
+// For each parameter, the ranks of an axis whose chunks use it.
+std::vector<std::set<int>> holders_of(const Graph& graph, const Partition& partition) {
+  std::vector<std::set<int>> holders(graph.parameters.size());
+  for (const Node& node : graph.nodes) {
+    const auto placed = partition.rank_of_chunk.find(node.place.chunk);
+    if (placed == partition.rank_of_chunk.end())
+      throw InputError("the strategy put '{}' on no rank", node.place.scope);
+    for (const ValueId input : node.inputs) {
+      if (graph.values[input].parameter != kNone)
+        holders[graph.values[input].parameter].insert(placed->second);
+    }
+  }
+  return holders;
+}
+
+std::map<int, std::string> layers_run(const Graph& graph, const Schedule& schedule) {
+  std::set<int> chunks;
+  for (const Action& action : schedule.actions) chunks.insert(action.chunk);
+  std::map<int, std::string> layers;
+  for (const Node& node : graph.nodes) {
+    if (chunks.contains(node.place.chunk)) layers[node.place.layer] = graph.layer_names.at(node.place.layer);
+  }
+  return layers;
+}
+
+void add_replicas(Piece& piece, int index, int count) {
+  piece.replica = piece.replica * count + index;
+  piece.replicas *= count;
+}
+
+}  // namespace
+
+RankPlan::RankPlan(const JobSpec& job, SampleSpec sample, int rank)
+    : job_(job), sample_(std::move(sample)), rank_(rank), mesh_(mesh_of(job.axes)) {
+  for (int axis = 0; axis < mesh_.axes(); ++axis) {
+    strategies_.push_back(std::make_unique<Strategy>(job.axes[axis], axis, mesh_.coordinate(rank, axis)));
+    if (job.axes[axis].library.has(TRAINRUN_SPLITS_BATCH) && mesh_.sizes[axis] > 1)
+      batch_axes_.push_back(axis);
+  }
+  plan_batches();
+}
+
+void RankPlan::plan_batches() {
+  const auto replica_of = [&](int rank) {
+    int replica = 0;
+    for (const int axis : batch_axes_) replica = replica * mesh_.sizes[axis] + mesh_.coordinate(rank, axis);
+    return replica;
+  };
+  // A replica is as fast as its slowest rank.
+  std::vector<double> shares(replica_of(mesh_.workers() - 1) + 1, std::numeric_limits<double>::infinity());
+  const std::vector<int> node_of_rank = job_.topology.node_of_rank();
+  for (int rank = 0; rank < mesh_.workers(); ++rank) {
+    double& share = shares[replica_of(rank)];
+    share = std::min(share, job_.topology.nodes[node_of_rank[rank]].batch_share);
+  }
+  int rounds = 1;
+  for (const auto& strategy : strategies_) rounds = std::max(rounds, strategy->preferred_micro_batches());
+  layout_.emplace(job_.settings.batch_size, job_.settings.micro_batch_size, rounds, shares,
+                  replica_of(rank_));
+}
+
+BatchBlock RankPlan::block() const {
+  const auto batched = [&](const TensorSpec& spec) {
+    return TensorSpec{spec.dtype, {layout_->capacity(), spec.count()}};
+  };
+  return {layout_->micro_batches(), batched(sample_.input),
+          batched(sample_.label.value_or(TensorSpec{DType::f32, {0}}))};
+}
+
+Pass RankPlan::compile(Mode mode, const WorkspaceSize& workspace_size, std::int64_t cache_length) {
+  const bool training = mode == Mode::train;
+  const int micro_batches = layout_->micro_batches();
+  Graph graph = job_.forward_graph(sample_, layout_->capacity(), mode, cache_length);
+  graph.batch_axes = batch_axes_;
+  Pass pass{.schedule = accumulation_schedule(micro_batches, training),
+            .graph_fingerprint = graph.fingerprint()};
+
+  std::vector<Partition> partitions(strategies_.size());
+  std::size_t bucket_bytes = std::numeric_limits<std::size_t>::max();
+  for (int axis = mesh_.axes() - 1; axis >= 0; --axis) {
+    partitions[axis] = strategies_[axis]->partition(graph, training, micro_batches);
+    bucket_bytes = std::min(bucket_bytes, strategies_[axis]->bucket_bytes().value_or(bucket_bytes));
+  }
+  for (const auto& strategy : strategies_) {
+    if (strategy->schedules()) pass.schedule = strategy->schedule(training, micro_batches);
+  }
+  settle_ownership(graph, partitions, pass);
+  pass.layers = layers_run(graph, pass.schedule);
+
+  prepare_for_lowering(graph, {training, job_.settings.recompute});
+  pass.program = lower(graph, pass.schedule, {training, micro_batches, bucket_bytes, workspace_size});
+  pass.counts_results = pass.counts_results && pass.program.has_output;
+  return pass;
+}
+
+void RankPlan::settle_ownership(const Graph& graph, const std::vector<Partition>& partitions,
+                                Pass& pass) const {
+  pass.parameters = graph.parameters;
+  pass.counts_results = true;
+  for (int axis = 0; axis < mesh_.axes(); ++axis) {
+    const Partition& partition = partitions[axis];
+    const int own = mesh_.coordinate(rank_, axis);
+    const bool places_nodes = !partition.rank_of_chunk.empty();
+    if (!places_nodes && own != 0 && std::ranges::count(batch_axes_, axis) == 0) pass.counts_results = false;
+
+    const std::vector<std::set<int>> holders =
+        places_nodes ? holders_of(graph, partition) : std::vector<std::set<int>>();
+    for (int index = 0; index < std::ssize(graph.parameters); ++index) {
+      Piece& piece = pass.parameters[index].piece;
+      if (!places_nodes) {
+        if (!partition.distributed.contains(index)) add_replicas(piece, own, mesh_.sizes[axis]);
+      } else if (const auto mine = holders[index].find(own); mine != holders[index].end()) {
+        add_replicas(piece, static_cast<int>(std::distance(holders[index].begin(), mine)),
+                     static_cast<int>(holders[index].size()));
+      } else {
+        piece = {};
+      }
+    }
+  }
+}
+
+MemoryNeeds RankPlan::memory_needs(const Pass& pass) const {
+  const bool trains = !pass.program.buckets.empty();
+  return {WeightLayout(pass.parameters).bytes(job_.settings.precision),
+          pass.program.gradient_elements * sizeof(float),
+          trains ? job_.optimizer.state_bytes(pass.parameters) : 0,
+          pass.program.arena_bytes + 2 * block().bytes()};
+}
+
+}  // namespace trainrun

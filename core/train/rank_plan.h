@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/plugin/strategy.h"
+#include "core/runtime/batch_block.h"
+#include "core/train/batch_layout.h"
+#include "core/train/job_spec.h"
+
+namespace trainrun {
+
+// One rank's side of one mode of a job.
+struct Pass {
+  Program program;
+  Schedule schedule;
+  std::vector<Parameter> parameters;
+  // The names of the layers that the rank runs, by number.
+  std::map<int, std::string> layers;
+  // Of the whole graph, before any strategy.
+  std::uint64_t graph_fingerprint = 0;
+  // Whether this rank's results are the ones that count, among the ranks that compute the same.
+  bool counts_results = false;
+};
+
+struct MemoryNeeds {
+  std::size_t weights = 0;
+  std::size_t gradients = 0;
+  std::size_t optimizer = 0;
+  std::size_t activations = 0;
+
+  std::size_t total() const { return weights + gradients + optimizer + activations; }
+};
+
+// What one rank will do, worked out without a device, the data or the other ranks.
+class RankPlan {
+ public:
+  using WorkspaceSize = std::function<std::size_t(const KernelSpec&)>;
+
+  RankPlan(const JobSpec& job, SampleSpec sample, int rank);
+
+  const JobSpec& job() const { return job_; }
+  const SampleSpec& sample() const { return sample_; }
+  const Mesh& mesh() const { return mesh_; }
+  const BatchLayout& layout() const { return *layout_; }
+  BatchBlock block() const;
+  // Outermost axis first.
+  const std::vector<std::unique_ptr<Strategy>>& strategies() const { return strategies_; }
+
+  // Builds the model, has the strategies partition and schedule it, and lowers it.
+  Pass compile(Mode mode, const WorkspaceSize& workspace_size, std::int64_t cache_length = 0);
+  MemoryNeeds memory_needs(const Pass& pass) const;
+
+ private:
+  void plan_batches();
+  void settle_ownership(const Graph& graph, const std::vector<Partition>& partitions, Pass& pass) const;
+
+  const JobSpec& job_;
+  SampleSpec sample_;
+  int rank_;
+  Mesh mesh_;
+  std::vector<int> batch_axes_;
+  std::vector<std::unique_ptr<Strategy>> strategies_;
+  std::optional<BatchLayout> layout_;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,54 @@
+#include "core/train/training_job.h"
+
+#include <algorithm>
+
+#include "core/base/hash.h"
+#include "core/train/agreement.h"
+
+namespace trainrun {
+
+TrainingJob::TrainingJob(const Config& config, const Topology& topology)
+    : job(config, topology),
+      data(open_data(config["data"], job.needs())),
+      sample(SampleSpec::of(*data.train)),
+      steps_per_epoch(ceil_div(data.train->size(), job.settings.batch_size)),
+      steps(job.settings.steps.value_or(job.settings.epochs * steps_per_epoch)),
+      schedule(config["optimizer"]["schedule"], job.optimizer.base_lr(), steps),
+      parameters(job.forward_graph(sample, 1, Mode::train).parameters),
+      weights(config["model"], *job.model, parameters, job.settings.seed) {
+  job.check_labels(*data.train);
+  if (data.eval) job.check_labels(*data.eval);
+  if (schedule.needs_evaluation() && !data.eval) {
+    config["optimizer"]["schedule"].fail(
+        "follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction'.");
+  }
+  if (std::ranges::none_of(parameters, &Parameter::trainable)) {
+    config["model"].fail("has nothing to train. Add a layer with weights, or freeze less.");
+  }
+}
+
+std::int64_t TrainingJob::parameter_count() const {
+  std::int64_t count = 0;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::weight) count += element_count(parameter.shape);
+  }
+  return count;
+}
+
+bool TrainingJob::evaluates_after(std::int64_t step) const {
+  return data.eval && (step == steps || step % job.settings.eval_every.value_or(steps_per_epoch) == 0);
+}
+
+std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const Resources& resources) const {
+  agree_with_all(network, "the job", hash_bytes(job.config.to_yaml_without_paths()));
+  agree_with_all(network, "the training data", data.train->fingerprint());
+  if (data.eval) agree_with_all(network, "the evaluation data", data.eval->fingerprint());
+  agree_with_all(network, "the initial weights", weights.fingerprint());
+  return std::make_unique<Worker>(job, sample,
+                                  WorkerOptions{true, data.eval != nullptr, network, resources,
+                                                [&](const Parameter& parameter, Range global, float* target) {
+                                                  weights.read(parameter, global, target);
+                                                }});
+}
+
+}  // namespace trainrun

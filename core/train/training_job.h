@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "core/models/weights.h"
+#include "core/optim/lr_schedule.h"
+#include "core/train/job_spec.h"
+#include "core/train/worker.h"
+
+namespace trainrun {
+
+// A job with its data and weights opened and checked against the model.
+struct TrainingJob {
+  JobSpec job;
+  Data data;
+  SampleSpec sample;
+  std::int64_t steps_per_epoch;
+  std::int64_t steps;
+  LrSchedule schedule;
+  std::vector<Parameter> parameters;
+  InitialWeights weights;
+
+  TrainingJob(const Config& config, const Topology& topology);
+
+  std::int64_t parameter_count() const;
+  bool evaluates_after(std::int64_t step) const;
+  // Compares the job and the data with the other ranks', and sets this rank up to train.
+  std::unique_ptr<Worker> start_worker(const Network& network, const Resources& resources) const;
+};
+
+}  // namespace trainrun

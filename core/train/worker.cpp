@@ -1,0 +1,170 @@
+#include "core/train/worker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/runtime/backends.h"
+#include "core/train/agreement.h"
+
+namespace trainrun {
+namespace {
+
+void check_memory(const MemoryNeeds& needs, const Device& device, int rank) {
+  const std::size_t available = device.memory_statistics().available;
+  if (needs.total() <= available) return;
+  const bool activations_dominate = needs.activations > needs.total() / 2;
+  throw InputError(
+      "rank {} needs {} MiB on its device and {} MiB are free: weights {}, gradients {}, optimiser {}, "
+      "activations {}. {} 'trainrun plan' shows what a setting saves.",
+      rank, needs.total() >> 20, available >> 20, needs.weights >> 20, needs.gradients >> 20,
+      needs.optimizer >> 20, needs.activations >> 20,
+      activations_dominate
+          ? "Lower train.micro_batch_size, or set train.recompute or train.precision: bf16."
+          : "Choose a strategy that splits the model over more workers, or freeze a part of it.");
+}
+
+}  // namespace
+
+Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions& options)
+    : plan_(job, sample, options.network.rank),
+      block_(plan_.block()),
+      loader_threads_(std::min(options.resources.threads, 4)) {
+  const Resources& resources = options.resources;
+  auto device = load_backend(job.config["device"].text())
+                    .open({resources.device_index, resources.threads, resources.spare_cores});
+  if (!device->supports(job.settings.precision)) {
+    job.config["train"]["precision"].fail("is not supported by this device. Use fp32.");
+  }
+  runtime_ = std::make_unique<RankRuntime>(std::move(device), options.network, plan_.mesh());
+  compile(options);
+  allocate();
+  weights_->fill(options.weights);
+  if (training_) {
+    step_resources_ = {runtime_.get(), &*weights_, &training_->program, memory_.gradients};
+    for (const auto& strategy : plan_.strategies()) strategy->start(step_resources_);
+    weights_->round_masters();
+  }
+  runtime_->compute().synchronize();
+}
+
+void Worker::compile(const WorkerOptions& options) {
+  const auto compiled = [&](Mode mode, const std::string& name) {
+    Pass pass =
+        plan_.compile(mode, [&](const KernelSpec& spec) { return runtime_->kernel(spec).workspace_bytes(); });
+    agree_with_all(options.network, "the model's graph for " + name, pass.graph_fingerprint);
+    agree_on_collectives(options.network, plan_.mesh(), pass.program, name);
+    return pass;
+  };
+  if (options.trains) training_ = compiled(Mode::train, "training");
+  if (options.evaluates) evaluation_ = compiled(Mode::evaluate, "evaluation");
+  if (training_ && evaluation_ &&
+      !std::ranges::equal(training_->parameters, evaluation_->parameters, {}, &Parameter::piece,
+                          &Parameter::piece)) {
+    throw InputError("the strategies split the model differently for training and for evaluation");
+  }
+}
+
+void Worker::allocate() {
+  const Pass& main = training_ ? *training_ : *evaluation_;
+  check_memory(plan_.memory_needs(main), runtime_->device(), runtime_->network().rank);
+  weights_.emplace(*runtime_, main.parameters, plan_.job().settings.precision);
+  // The two passes never run at once, so they share an arena.
+  const std::size_t arena_bytes =
+      std::max(main.program.arena_bytes, evaluation_ ? evaluation_->program.arena_bytes : 0);
+  memory_ = {&*weights_, &block_, runtime_->allocate(block_.bytes()), runtime_->allocate(arena_bytes)};
+
+  if (evaluation_) {
+    const Program& program = evaluation_->program;
+    memory_.outputs =
+        runtime_->allocate(plan_.layout().micro_batches() * program.output.bytes(), MemoryKind::pinned);
+    eval_executor_.emplace(*runtime_, program, memory_);
+  }
+  if (!training_) return;
+  const Program& program = training_->program;
+  memory_.gradients = reinterpret_cast<float*>(runtime_->allocate(program.gradient_elements * sizeof(float)));
+  train_executor_.emplace(*runtime_, program, memory_);
+  strategies_update_ =
+      std::ranges::any_of(plan_.strategies(), [](const auto& strategy) { return strategy->updates(); });
+  optimizer_.emplace(*runtime_, plan_.job().optimizer, *weights_, program, memory_.gradients, memory_.batch,
+                     !strategies_update_);
+  for (int slot = 0; slot <= steps_ahead(); ++slot) {
+    pending_.push_back(
+        {reinterpret_cast<StepTotals*>(runtime_->allocate(sizeof(StepTotals), MemoryKind::pinned)),
+         steps_ahead() > 0 ? runtime_->allocate(block_.bytes()) : nullptr, runtime_->device().make_event()});
+  }
+}
+
+const float* Worker::gradient(int parameter) const {
+  const std::int64_t offset = training_->program.gradient_offsets[parameter];
+  return offset == kNone ? nullptr : memory_.gradients + offset;
+}
+
+std::unique_ptr<BatchLoader> Worker::loader(BatchSequence sequence, std::vector<std::byte*>& slots) {
+  while (std::ssize(slots) < loader_threads_ + steps_ahead() + 2) {
+    slots.push_back(runtime_->allocate(block_.bytes(), MemoryKind::pinned));
+  }
+  return std::make_unique<BatchLoader>(plan_, std::move(sequence), slots, loader_threads_);
+}
+
+std::unique_ptr<BatchLoader> Worker::training_loader(BatchSequence sequence) {
+  return loader(std::move(sequence), training_slots_);
+}
+
+std::unique_ptr<BatchLoader> Worker::evaluation_loader(BatchSequence sequence) {
+  return loader(std::move(sequence), evaluation_slots_);
+}
+
+void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr) {
+  PendingStep& pending = pending_[begun_++ % pending_.size()];
+  new (batch.block + BatchBlock::kOptimizerStep) OptimizerStep(plan_.job().optimizer.scalars(step, lr));
+  new (batch.block + BatchBlock::kTotals) StepTotals();
+  Stream& compute = runtime_->compute();
+  const std::byte* source = batch.block;
+  if (pending.staging != nullptr) {
+    // The slow copy from the host overlaps the step before.
+    runtime_->transfers().copy(pending.staging, source, block_.bytes());
+    runtime_->order(runtime_->transfers(), compute);
+    source = pending.staging;
+  }
+  compute.copy(memory_.batch, source, block_.bytes());
+
+  step_resources_.step = step;
+  enqueue_step();
+  pending.plugin_metrics = std::exchange(step_resources_.metrics, {});
+  compute.copy(pending.totals, memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
+  compute.record(*pending.done);
+}
+
+void Worker::enqueue_step() {
+  train_executor_->enqueue([&](int bucket) {
+    const auto& strategies = plan_.strategies();
+    for (auto inner = strategies.rbegin(); inner != strategies.rend(); ++inner) {
+      (*inner)->reduce(training_->program.buckets[bucket]);
+    }
+  });
+  if (!training_->counts_results)
+    runtime_->compute().zero(memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
+  update_from(0);
+  if (strategies_update_) weights_->round_masters();
+}
+
+void Worker::update_from(std::size_t axis) {
+  if (axis == plan_.strategies().size()) return optimizer_->enqueue();
+  plan_.strategies()[axis]->update([this, axis] { update_from(axis + 1); });
+}
+
+StepResult Worker::finish_step() {
+  PendingStep& pending = pending_[finished_++ % pending_.size()];
+  pending.done->synchronize();
+  return {pending.totals->loss, std::sqrt(pending.totals->squared_norm), std::move(pending.plugin_metrics)};
+}
+
+const std::byte* Worker::forward(const LoadedBatch& batch) {
+  runtime_->compute().copy(memory_.batch, batch.block, block_.bytes());
+  eval_executor_->enqueue();
+  runtime_->compute().synchronize();
+  return evaluation_->counts_results ? memory_.outputs : nullptr;
+}
+
+}  // namespace trainrun

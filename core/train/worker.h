@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/control/session.h"
+#include "core/runtime/executor.h"
+#include "core/train/loader.h"
+#include "core/train/rank_plan.h"
+
+namespace trainrun {
+
+struct WorkerOptions {
+  bool trains = false;
+  bool evaluates = false;
+  Network network;
+  Resources resources;
+  WeightSource weights;
+};
+
+// The network of a job that has one worker.
+inline Network single_worker() { return {.node_of_rank = {0}}; }
+
+struct StepResult {
+  double loss = 0;
+  double grad_norm = 0;
+  std::vector<std::pair<std::string, double>> plugin_metrics;
+};
+
+// A rank with its device: it holds its part of the model, and runs steps and forward passes on it.
+class Worker {
+ public:
+  Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions& options);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  const RankPlan& plan() const { return plan_; }
+  RankRuntime& runtime() { return *runtime_; }
+  ParameterStore& weights() { return *weights_; }
+  const Pass& evaluation() const { return *evaluation_; }
+  // The last step's gradient of a parameter, after the strategies' reduction; null if it has none here.
+  const float* gradient(int parameter) const;
+
+  // One loader of each kind may be in use at a time.
+  std::unique_ptr<BatchLoader> training_loader(BatchSequence sequence);
+  std::unique_ptr<BatchLoader> evaluation_loader(BatchSequence sequence);
+
+  // Enqueues a step. On an asynchronous device, one more may be enqueued before it is finished.
+  void begin_step(const LoadedBatch& batch, std::int64_t step, double lr);
+  int steps_ahead() const { return runtime_->device().asynchronous() ? 1 : 0; }
+  // Waits for the oldest step, after which its batch is free.
+  StepResult finish_step();
+
+  // Runs the evaluation pass and returns its outputs, one for each micro-batch, if this rank has them.
+  const std::byte* forward(const LoadedBatch& batch);
+
+ private:
+  struct PendingStep {
+    StepTotals* totals = nullptr;  // pinned
+    std::byte* staging = nullptr;
+    std::unique_ptr<Event> done;
+    std::vector<std::pair<std::string, double>> plugin_metrics;
+  };
+
+  void compile(const WorkerOptions& options);
+  void allocate();
+  std::unique_ptr<BatchLoader> loader(BatchSequence sequence, std::vector<std::byte*>& slots);
+  void enqueue_step();
+  void update_from(std::size_t axis);
+
+  RankPlan plan_;
+  BatchBlock block_;
+  int loader_threads_;
+  std::optional<Pass> training_, evaluation_;
+  std::optional<ParameterStore> weights_;
+  ProgramMemory memory_;
+  std::optional<Executor> train_executor_, eval_executor_;
+  std::optional<Optimizer> optimizer_;
+  bool strategies_update_ = false;
+  StepResources step_resources_;
+  std::vector<std::byte*> training_slots_, evaluation_slots_;
+  std::vector<PendingStep> pending_;
+  std::int64_t begun_ = 0, finished_ = 0;
+  // Last, so that its streams stop before anything that they use is gone.
+  std::unique_ptr<RankRuntime> runtime_;
+};
+
+}  // namespace trainrun
