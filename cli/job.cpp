@@ -73,14 +73,27 @@ void read_network(const Config& network, LaunchSettings& settings) {
   settings.subnet = *address & settings.netmask;
 }
 
-PortRange read_ports(const Config& ports) {
-  const std::string text = ports.text_or(fmt::format("{}-{}", PortRange().first, PortRange().last));
+std::optional<PortRange> read_ports(const Config& ports) {
+  const std::string text = ports.text_or("auto");
+  if (text == "auto") return std::nullopt;
   const std::size_t dash = text.find('-');
   const int first = whole_number(text.substr(0, dash)).value_or(0);
   const int last = dash == std::string::npos ? first : whole_number(text.substr(dash + 1)).value_or(0);
   if (first < 1 || last < first || last > 65535) ports.fail("must be a range of ports such as 29500-29600.");
-  return {first, last};
+  return PortRange{first, last};
 }
+
+std::vector<fs::path> read_ship(const Config& ship) {
+  std::vector<fs::path> paths;
+  for (const Config& item : ship.items()) {
+    paths.push_back(item.local_path());
+    if (files_named_by(paths.back()).empty())
+      item.fail(fmt::format("finds no file at {}.", paths.back().string()));
+  }
+  return paths;
+}
+
+}  // namespace
 
 LaunchSettings read_launch_settings(const Config& launch) {
   launch.expect_keys({"ssh", "ssh_config", "network", "ports", "grace_period", "link_timeout"});
@@ -101,18 +114,6 @@ LaunchSettings read_launch_settings(const Config& launch) {
   settings.link_timeout = seconds("link_timeout", 20, 1);
   return settings;
 }
-
-std::vector<fs::path> read_ship(const Config& ship) {
-  std::vector<fs::path> paths;
-  for (const Config& item : ship.items()) {
-    paths.push_back(item.local_path());
-    if (files_named_by(paths.back()).empty())
-      item.fail(fmt::format("finds no file at {}.", paths.back().string()));
-  }
-  return paths;
-}
-
-}  // namespace
 
 void JobOptions::add_to(Options& options) {
   options.add("-c,--config", "FILE", files, "A job file; later ones override earlier ones");

@@ -35,7 +35,7 @@ struct LaunchSettings {
   std::string interface;
   std::uint32_t subnet = 0;
   std::uint32_t netmask = 0;
-  PortRange ports;
+  std::optional<PortRange> ports;
   std::chrono::milliseconds grace_period{};
   std::chrono::milliseconds link_timeout{};
 };
@@ -53,6 +53,8 @@ struct Job {
 // Merges the files and the options, and checks the launcher's own keys. The trainer's keys are for
 // check_training_job().
 Job load_job(const JobOptions& options);
+
+LaunchSettings read_launch_settings(const Config& launch);
 
 // The threads of each worker that the job asks for.
 std::optional<int> requested_threads(const Config& job);

@@ -4,10 +4,10 @@
 #include <csignal>
 
 #include "cli/agent/agent.h"
+#include "cli/agent/trainer_rank.h"
 #include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "core/base/error.h"
-#include "core/train/trainer.h"
 
 namespace trainrun {
 namespace {
@@ -25,7 +25,7 @@ constexpr Subcommand kSubcommands[] = {
 int dispatch(const Arguments& arguments) {
   const std::string first = arguments.empty() ? "" : arguments.front();
   if (first == kAgentOption) return run_agent();
-  if (first == kRankOption) return run_as_rank(train);
+  if (first == kRankOption) return run_trainer_rank();
   std::string listing;
   for (const Subcommand& subcommand : kSubcommands) {
     if (first == subcommand.name) return subcommand.run({arguments.begin() + 1, arguments.end()});

@@ -102,7 +102,7 @@ int run_guarded(Channel& launcher) {
   ::sigprocmask(SIG_SETMASK, &before, nullptr);
   adopt_orphans();
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  return ::getppid() == keeper ? serve_and_say_goodbye(launcher) : 1;
+  std::_Exit(::getppid() == keeper ? serve_and_say_goodbye(launcher) : 1);
 }
 
 }  // namespace

@@ -73,7 +73,8 @@ class RankGroup {
     const pid_t pid = spawn({.arguments = start_.command.empty() ? trainer : start_.command,
                              .environment = std::move(environment),
                              .descriptors = {-1, out_end.get(), err_end.get(), control_end.get()},
-                             .is_rank = true});
+                             .dies_with_parent = true,
+                             .batch_scheduling = true});
     ranks_[launch.id] = {
         launch.id, pid, {std::move(out), std::move(err)}, std::make_unique<Channel>(std::move(control))};
     launcher_.send(pack(RankStarted{launch.id, pid}));

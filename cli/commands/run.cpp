@@ -49,7 +49,17 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
   refuse_mistaken_start(job_options, command);
 
   const std::optional<ExternalStart> external = detect_external_start(current_environment());
-  if (external && external->rank != 0) return serve_external_job(*external);
+  if (external && job_options.workers) {
+    throw InputError(
+        "this is one of {} processes started through {}, each of which is one worker. Leave out -w, or start "
+        "only one.",
+        external->size, external->manager);
+  }
+  if (external && external->rank != 0) {
+    // Every process refuses a bad job, rather than wait for a launcher that has done so.
+    load_job(job_options);
+    return serve_external_job(*external);
+  }
 
   Job job = load_job(job_options);
   job.command = command;
@@ -57,7 +67,8 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }
   if (!external) return launch(job, launch_options);
-  Hosts hosts = gather_external_hosts(*external, job);
+  Hosts hosts = gather_external_hosts(*external);
+  place_job_on(hosts, job);
   return launch(job, launch_options, std::move(hosts));
 }
 

@@ -135,8 +135,9 @@ void choose_addresses(Hosts& hosts, const LaunchSettings& settings) {
   for (const Host& host : hosts) {
     if (host.channel) networks.insert(host.machine.network_id);
   }
+  const PortRange ports = settings.ports.value_or(PortRange());
   const auto open_port = [&](Host& host, const ProbeTarget& self) {
-    host.port = host.ask<PortOpened>(OpenPort{settings.ports.first, settings.ports.last, self}).port;
+    host.port = host.ask<PortOpened>(OpenPort{ports.first, ports.last, self}).port;
   };
 
   if (networks.size() <= 1) {

@@ -73,12 +73,26 @@ void wait_for_agents(const ExternalStart& start, Hosts& hosts) {
   }
 }
 
-// Agents that can share memory become one node, whose workers are numbered together.
-void group_into_nodes(Hosts& hosts, Job& job) {
+int serve_as_agent(FileDescriptor socket, int rank) {
+  const int status = run_agent(std::move(socket));
+  if (status != 0) {
+    console::error(fmt::format("rank {}: the job did not finish. Rank 0's output says why.", rank));
+    // The manager ends all processes when one fails, and rank 0 has yet to speak.
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  }
+  return status;
+}
+
+}  // namespace
+
+void place_job_on(Hosts& hosts, Job& job) {
   std::map<std::string, int> index_of;
   std::vector<Config> nodes;
+  // The variables of a job with one node apply to all.
+  const Variables env = job.topology.nodes.size() == 1 ? job.topology.nodes[0].env : Variables();
   for (Host& host : hosts) {
     host.name = host.machine.hostname;
+    host.node.env = env;
     const auto [entry, is_new] = index_of.emplace(host.machine.memory_id, static_cast<int>(nodes.size()));
     host.node_index = entry->second;
     if (is_new) {
@@ -93,9 +107,7 @@ void group_into_nodes(Hosts& hosts, Job& job) {
   job.topology = read_topology(job.config["nodes"]);
 }
 
-}  // namespace
-
-Hosts gather_external_hosts(const ExternalStart& start, Job& job) {
+Hosts gather_external_hosts(const ExternalStart& start) {
   console::note(
       fmt::format("Started through {} as the first of {} workers, which take the place of the job's nodes.",
                   start.manager, start.size));
@@ -111,7 +123,6 @@ Hosts gather_external_hosts(const ExternalStart& start, Job& job) {
       throw Error("rank {}: {}", rank, error.what());
     }
   }
-  group_into_nodes(hosts, job);
   return hosts;
 }
 
@@ -124,7 +135,7 @@ int serve_external_job(const ExternalStart& start) {
     const std::optional<std::uint32_t> address = resolve_host(start.address);
     FileDescriptor socket = address ? start_connecting(*address, start.port) : FileDescriptor();
     if (socket && wait_for_fd(socket.get(), POLLOUT, reminder) && connection_error(socket) == 0) {
-      if (introduce(socket, secret, start.rank)) return run_agent(std::move(socket));
+      if (introduce(socket, secret, start.rank)) return serve_as_agent(std::move(socket), start.rank);
       throw Error(
           "rank {} was not admitted at {}:{}. Give every rank the same TRAINRUN_SECRET, and each job its own "
           "MASTER_PORT.",

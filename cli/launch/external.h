@@ -23,8 +23,10 @@ struct ExternalStart {
 // Empty unless Slurm, mpirun or something that sets torchrun's variables has started several processes.
 std::optional<ExternalStart> detect_external_start(const Environment& environment);
 
-// In the first process: waits for the others, and replaces the job's nodes with where they all are.
-Hosts gather_external_hosts(const ExternalStart& start, Job& job);
+// In the first process: waits for the others.
+Hosts gather_external_hosts(const ExternalStart& start);
+// Replaces the job's nodes with where those processes are. Those that can share memory become one node.
+void place_job_on(Hosts& hosts, Job& job);
 
 // In every other process. Returns the exit status.
 int serve_external_job(const ExternalStart& start);

@@ -27,6 +27,10 @@ std::string describe_command(const Job& job) {
 }  // namespace
 
 int launch(const Job& job, const LaunchOptions& options, Hosts external) {
+  if (job.command.empty() && !job.config["model"].present() && !job.config["data"].present()) {
+    job.config.fail(
+        "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
+  }
   const std::string description =
       job.command.empty() ? check_training_job(job.config, job.topology) : describe_command(job);
   OutputFolder::check(job, options.overwrite);

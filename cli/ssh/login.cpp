@@ -1,5 +1,6 @@
 #include "cli/ssh/login.h"
 
+#include <fcntl.h>
 #include <libssh/libssh.h>
 
 #include <fstream>
@@ -126,6 +127,8 @@ SshSession log_in(const TopologyNode& node, const LaunchSettings& settings) {
     if (reason.find("refused") != std::string::npos) throw Error("{}", ssh_fault::kPortClosed);
     throw Error("cannot connect over SSH ({}). Check the name, the port and the network.", reason);
   }
+  // A jump host's ssh must not inherit another host's connection.
+  ::fcntl(ssh_get_fd(session.get()), F_SETFD, FD_CLOEXEC);
   check_host_key(session.get(), node, settings.accept_new_host_keys);
   if (!authenticate(session.get(), node.identity)) {
     throw Error("{} (Tried as '{}'.)", ssh_fault::kLoginRefused, option(session.get(), SSH_OPTIONS_USER));

@@ -36,6 +36,7 @@ class SystemSsh final : public SshTransport {
     set("BatchMode", "yes");
     set("ClearAllForwardings", "yes");
     set("ConnectTimeout", std::to_string(kLoginTimeout.count()));
+    set("ServerAliveInterval", std::to_string(settings.link_timeout.count() / 1000));
     set("StrictHostKeyChecking", settings.accept_new_host_keys ? "accept-new" : "yes");
     if (!node.user.empty()) set("User", node.user);
     if (node.port != 0) set("Port", std::to_string(node.port));

@@ -26,20 +26,20 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 }
 
 // Runs between fork and exec, where nothing may allocate.
-void prepare_child(std::vector<int>& descriptors, bool is_rank, pid_t parent) {
+void prepare_child(std::vector<int>& descriptors, const SpawnOptions& options, pid_t parent) {
   ::setsid();
-  if (is_rank) {
+  if (options.dies_with_parent) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) std::raise(SIGKILL);
-    // A batch task does not preempt the one that wakes it, which keeps collectives quick on a full machine.
-    const sched_param priority{};
-    ::sched_setscheduler(0, SCHED_BATCH, &priority);
   }
+  if (const sched_param priority{}; options.batch_scheduling) ::sched_setscheduler(0, SCHED_BATCH, &priority);
   const int count = static_cast<int>(descriptors.size());
   for (int& fd : descriptors) {
     fd = ::fcntl(fd < 0 ? ::open("/dev/null", O_RDWR | O_CLOEXEC) : fd, F_DUPFD_CLOEXEC, count);
   }
   for (int target = 0; target < count; ++target) ::dup2(descriptors[target], target);
+  // libssh's sockets would survive the exec, and keep a dead launcher's connections open.
+  ::close_range(count, ~0U, 0);
   for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
@@ -119,7 +119,7 @@ pid_t spawn(const SpawnOptions& options) {
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
   if (pid == 0) {
-    prepare_child(descriptors, options.is_rank, parent);
+    prepare_child(descriptors, options, parent);
     ::execvpe(program->c_str(), argv.data(), envp.data());
     ::dprintf(STDERR_FILENO, "cannot run %s: %m\n", program->c_str());
     ::_exit(126);
@@ -175,7 +175,8 @@ CapturedRun run_and_capture(std::vector<std::string> arguments, std::string_view
   const FileDescriptor out = make_memory_file();
   ChildProcess child({.arguments = std::move(arguments),
                       .environment = std::move(environment),
-                      .descriptors = {in.get(), out.get(), out.get()}});
+                      .descriptors = {in.get(), out.get(), out.get()},
+                      .dies_with_parent = true});
   const int status = child.wait();
   return {status, read_memory_file(out)};
 }

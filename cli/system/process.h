@@ -26,8 +26,10 @@ struct SpawnOptions {
   Environment environment = current_environment();
   // These become the child's descriptors 0, 1, 2 and so on; -1 stands for /dev/null.
   std::vector<int> descriptors;
-  // A rank is scheduled as a batch job, and is killed when the thread that started it ends.
-  bool is_rank = false;
+  // Killed when the thread that started it ends.
+  bool dies_with_parent = false;
+  // A batch task does not preempt the one that wakes it, which keeps collectives quick on a full machine.
+  bool batch_scheduling = false;
 };
 
 // Starts a child in a session of its own, where the terminal's signals do not reach it.
