@@ -16,11 +16,9 @@ target_link_libraries(trainrun_cli
   PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libssh)
 set_source_files_properties(commands/run.cpp PROPERTIES COMPILE_DEFINITIONS TRAINRUN_VERSION="${PROJECT_VERSION}")
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/core/train/trainer.cpp)
-  add_executable(trainrun main.cpp)
-  target_link_libraries(trainrun PRIVATE trainrun_cli)
-  set_target_properties(trainrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TRAINRUN_BIN_DIR})
-  # A copy on another host finds its libraries here. Unlike RUNPATH, RPATH also serves what they load.
-  set_target_properties(trainrun PROPERTIES BUILD_RPATH "$ORIGIN/../lib/trainrun/runtime")
-  target_link_options(trainrun PRIVATE LINKER:--disable-new-dtags)
-endif()
+add_executable(trainrun main.cpp)
+target_link_libraries(trainrun PRIVATE trainrun_cli)
+set_target_properties(trainrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TRAINRUN_BIN_DIR})
+# A copy on another host finds its libraries here. Unlike RUNPATH, RPATH also serves what they load.
+set_target_properties(trainrun PROPERTIES BUILD_RPATH "$ORIGIN/../lib/trainrun/runtime")
+target_link_options(trainrun PRIVATE LINKER:--disable-new-dtags)

@@ -1,6 +1,7 @@
 #include "cli/launch/cluster.h"
 
 #include <pwd.h>
+#include <strings.h>
 
 #include <algorithm>
 
@@ -36,8 +37,11 @@ bool is_this_machine(const TopologyNode& node, const Machine& machine) {
     return is_loopback(*address) ||
            std::ranges::count(machine.interfaces, *address, &NetworkInterface::address) > 0;
   }
-  return node.host == "localhost" || node.host == "::1" || node.host == machine.hostname ||
-         node.host == machine.hostname.substr(0, machine.hostname.find('.'));
+  const auto is_named = [&](const std::string& name) {
+    return ::strcasecmp(node.host.c_str(), name.c_str()) == 0;
+  };
+  return is_named("localhost") || is_named("::1") || is_named(machine.hostname) ||
+         is_named(machine.hostname.substr(0, machine.hostname.find('.')));
 }
 
 Cluster::Cluster(const Job& job, Hosts external)

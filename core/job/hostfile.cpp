@@ -66,6 +66,7 @@ HostLine parse_line(std::string line, const std::string& place) {
 std::vector<HostLine> read_hostfile(const std::filesystem::path& file) {
   std::string text = read_file(file, kMaxHostfileBytes);
   if (text.starts_with("\ufeff")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::vector<HostLine> hosts;
   std::map<std::string, std::size_t> index_of;
   int number = 0;

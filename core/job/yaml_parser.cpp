@@ -3,6 +3,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 
@@ -180,14 +181,18 @@ class TreeBuilder final : public YAML::EventHandler {
 
 std::string_view hint_for(std::string_view yaml) {
   if (yaml.find("\n\t") != std::string_view::npos) return "Indent with spaces, not tabs.";
-  if (yaml.find("\n\u00a0") != std::string_view::npos) return "Replace the no-break spaces with plain ones.";
+  if (yaml.find("\u00a0") != std::string_view::npos) return "Replace the no-break spaces with plain ones.";
+  if (yaml.find("```") != std::string_view::npos) return "Remove the ``` lines of the Markdown block.";
   return "Check the indentation, brackets and quotes here and on the line before.";
 }
 
 }  // namespace
 
 ConfigNode::Ptr parse_yaml(std::string_view yaml, const std::shared_ptr<const ConfigSource>& source) {
-  std::istringstream stream{std::string(yaml)};
+  std::string text(yaml);
+  // yaml-cpp does not end a line at a lone carriage return.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::istringstream stream(text);
   TreeBuilder builder(source);
   try {
     YAML::Parser parser(stream);

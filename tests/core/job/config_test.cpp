@@ -47,6 +47,11 @@ TEST(Config, ReadsNumbersAsPeopleWriteThem) {
   EXPECT_TRUE(job["f"].flag_or(false));
 }
 
+TEST(Config, ReadsEveryKindOfLineEnd) {
+  for (const char* yaml : {"# a\rb: 1\r", "\ufeff# a\r\nb: 1\r\n"})
+    EXPECT_EQ(Config::parse(yaml).to_yaml(), "b: 1\n");
+}
+
 TEST(Config, NamesThePlaceOfABadValue) {
   const Config job = Config::parse("train:\n  epochs: 1.5\n  lr: 0,1\n  seed: -1\n  clip: nan\n");
   const Config train = job["train"];
