@@ -11,6 +11,19 @@ target_link_libraries(test_support PUBLIC trainrun_core GTest::gtest GTest::gmoc
 target_compile_definitions(test_support PRIVATE
   TRAINRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TRAINRUN_BUILD_DIR="${PROJECT_BINARY_DIR}")
 
+# What the program loads in tests, and what with_test_modules() in support/jobs.h points it to.
+add_custom_target(test_modules)
+add_library(backend_delayed MODULE backends/delayed.cpp)
+target_link_libraries(backend_delayed PRIVATE trainrun_cpu)
+set_target_properties(backend_delayed PROPERTIES PREFIX "" OUTPUT_NAME delayed LIBRARY_OUTPUT_DIRECTORY backends)
+add_dependencies(test_modules backend_delayed plugins)
+file(GLOB plugin_sources CONFIGURE_DEPENDS plugins/*.c plugins/*.cpp)
+foreach(source IN LISTS plugin_sources)
+  cmake_path(GET source STEM name)
+  trainrun_add_plugin(test_plugin_${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins ${name} ${source})
+  add_dependencies(test_modules test_plugin_${name})
+endforeach()
+
 # One test program for each folder of *_test.cpp files: core/data becomes core_data_test.
 file(GLOB_RECURSE test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(TRANSFORM test_files REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
@@ -23,7 +36,7 @@ foreach(folder IN LISTS folders)
   if(folder STREQUAL "cli")
     target_link_libraries(${name} PRIVATE trainrun_cli)
   elseif(folder MATCHES "^e2e")
-    add_dependencies(${name} trainrun)
+    add_dependencies(${name} trainrun test_modules)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endforeach()
