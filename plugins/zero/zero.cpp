@@ -1,0 +1,80 @@
+// ZeRO (Rajbhandari et al., 2020): data parallelism in which each worker updates one shard of every tensor.
+#include <algorithm>
+#include <trainrun/plugin_graph.hpp>
+
+namespace {
+
+using namespace trainrun::plugin;
+
+class Zero {
+ public:
+  explicit Zero(Context& context) : stage_(static_cast<int>(context.integer("stage"))) {
+    context.set_bucket_bytes(8 << 20);
+  }
+
+  void partition(Context& context) {
+    Graph graph(context);
+    const std::vector<Node> nodes = graph.nodes();
+    bounds_.assign(context.parameter_count(), {});
+    for (int index = 0; index < context.parameter_count() && context.ranks() > 1; ++index) {
+      const Parameter parameter = context.parameter(index);
+      if (parameter.is_statistic || (!parameter.trainable && stage_ < TRAINRUN_SHARD_WEIGHT)) continue;
+      bounds_[index] = aligned_bounds(parameter.count(), context.ranks());
+      graph.shard_parameter(index, stage_, bounds_[index][context.rank()], bounds_[index][context.rank() + 1]);
+    }
+    if (stage_ == TRAINRUN_SHARD_OPTIMIZER) return;
+
+    // Each use gets its own exchange, so that a tied weight is not whole from its first use to its last.
+    for (const Node& node : nodes) {
+      for (int input = 0; input < std::ssize(node.inputs); ++input) {
+        const int parameter = graph.value(node.inputs[input]).parameter;
+        if (parameter < 0 || bounds_[parameter].empty()) continue;
+        const bool gathers = stage_ == TRAINRUN_SHARD_WEIGHT;
+        const int whole = graph.exchange(node.inputs[input], node, gathers ? TRAINRUN_ALL_GATHER : TRAINRUN_IDENTITY,
+                                         TRAINRUN_REDUCE_SCATTER, TRAINRUN_FLAT, bounds_[parameter]);
+        if (gathers) graph.recompute(whole);
+        graph.set_input(node, input, whole);
+      }
+    }
+  }
+
+  void reduce(Context& context, const Bucket& bucket) {
+    if (stage_ != TRAINRUN_SHARD_OPTIMIZER) return;
+    for (const int index : bucket.parameters) {
+      if (!bounds_[index].empty()) context.reduce_scatter(context.parameter(index).gradient, bounds_[index]);
+    }
+  }
+
+  void update(Context& context) {
+    context.next_update();
+    if (stage_ == TRAINRUN_SHARD_WEIGHT) return;
+    for (int index = 0; index < std::ssize(bounds_); ++index) {
+      const Tensor weight = context.parameter(index).weight;
+      if (!bounds_[index].empty() && weight.count > 0) context.all_gather(weight, bounds_[index]);
+    }
+  }
+
+ private:
+  // Shards start on whole vectors.
+  static std::vector<std::int64_t> aligned_bounds(std::int64_t count, int parts) {
+    constexpr std::int64_t kAlignment = 8;
+    std::vector<std::int64_t> bounds = even_bounds((count + kAlignment - 1) / kAlignment, parts);
+    for (std::int64_t& bound : bounds) bound = std::min(bound * kAlignment, count);
+    return bounds;
+  }
+
+  int stage_;
+  std::vector<std::vector<std::int64_t>> bounds_;  // by parameter; empty if it is not sharded
+};
+
+}  // namespace
+
+TRAINRUN_STRATEGY(Zero, .name = "zero",
+                  .summary = "Data parallelism that shards the optimiser's state, the gradients and the weights.",
+                  .flags = TRAINRUN_SPLITS_BATCH | TRAINRUN_REPLAYABLE,
+                  .options = {{.name = "stage",
+                               .type = TRAINRUN_OPTION_INTEGER,
+                               .default_value = "1",
+                               .help = "1 shards the optimiser's state, 2 also the gradients, 3 also the weights",
+                               .minimum = 1,
+                               .maximum = 3}})
