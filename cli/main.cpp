@@ -20,6 +20,10 @@ struct Subcommand {
 
 constexpr Subcommand kSubcommands[] = {
     {"check", "Reach every host and report what would stop the job", check_command},
+    {"plan", "Show ranks, memory and traffic, without starting anything", plan_command},
+    {"verify", "Check that the layout computes what one process does", verify_command},
+    {"plugins", "List the strategies, or the options of one", plugins_command},
+    {"devices", "List the devices of this machine", devices_command},
 };
 
 int dispatch(const Arguments& arguments) {

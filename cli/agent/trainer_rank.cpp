@@ -9,6 +9,7 @@
 #include "cli/job.h"
 #include "core/base/error.h"
 #include "core/train/trainer.h"
+#include "core/verify/verification.h"
 
 namespace trainrun {
 namespace {
@@ -37,7 +38,7 @@ int bind_within(const PortRange& range, int socket, sockaddr_in address) {
 void train_within_ports(Session& session) {
   pinned_ports = read_launch_settings(session.job()["launch"]).ports;
   try {
-    train(session);
+    (is_verification(session.job()) ? verify : train)(session);
   } catch (const std::exception&) {
     if (!ran_out_of_ports) throw;
     throw Error("no port from {} to {} is left for the collectives. Widen launch.ports.", pinned_ports->first,

@@ -12,5 +12,9 @@ namespace trainrun {
 int run_command(const Arguments& arguments, const std::string& subcommands);
 
 int check_command(const Arguments& arguments);
+int plan_command(const Arguments& arguments);
+int verify_command(const Arguments& arguments);
+int plugins_command(const Arguments& arguments);
+int devices_command(const Arguments& arguments);
 
 }  // namespace trainrun

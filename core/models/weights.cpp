@@ -76,6 +76,14 @@ std::uint64_t InitialWeights::fingerprint() const {
   return hash;
 }
 
+std::int64_t count_weights(const std::vector<Parameter>& parameters) {
+  std::int64_t count = 0;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::weight) count += element_count(parameter.shape);
+  }
+  return count;
+}
+
 void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters) {
   for (const Config& item : patterns.items()) {
     const std::string pattern = item.text();

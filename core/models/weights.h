@@ -32,6 +32,9 @@ class InitialWeights {
   std::uint64_t seed_;
 };
 
+// Without statistics and caches.
+std::int64_t count_weights(const std::vector<Parameter>& parameters);
+
 // Applies `model.freeze`.
 void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters);
 

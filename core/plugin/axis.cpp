@@ -12,19 +12,6 @@ namespace {
 
 constexpr const char* kDefaultStrategy = "allreduce";
 
-PluginLibrary load_named(const Config& name) {
-  const auto installed = installed_plugins();
-  Config::Names names;
-  for (const auto& entry : installed) names.emplace_back(entry.first);
-  const std::filesystem::path path =
-      names_a_file(name.text_or(kDefaultStrategy)) ? name.path() : installed.at(name.choice(names));
-  try {
-    return PluginLibrary::load(path);
-  } catch (const Error& error) {
-    name.fail(fmt::format("names a plugin that cannot be loaded: {}.", error.what()));
-  }
-}
-
 OptionValue read_value(const Config& value, const trainrun_option& option) {
   const Config::Bounds bounds =
       option.minimum < option.maximum ? Config::Bounds{option.minimum, option.maximum} : kAnyNumber;
@@ -47,7 +34,7 @@ OptionValue read_value(const Config& value, const trainrun_option& option) {
 
 Axis read_axis(const Config& entry) {
   entry.expand_shorthand("name");
-  Axis axis{.library = load_named(entry["name"]), .where = entry.where()};
+  Axis axis{.library = load_named_plugin(entry["name"]), .where = entry.where()};
   Config::Names keys{"name", "size"};
   for (const trainrun_option& option : axis.library.options) keys.emplace_back(option.name);
   entry.expect_keys(keys);
@@ -64,6 +51,19 @@ Axis read_axis(const Config& entry) {
 }
 
 }  // namespace
+
+PluginLibrary load_named_plugin(const Config& name) {
+  const auto installed = installed_plugins();
+  Config::Names names;
+  for (const auto& entry : installed) names.emplace_back(entry.first);
+  const std::filesystem::path path =
+      names_a_file(name.text_or(kDefaultStrategy)) ? name.path() : installed.at(name.choice(names));
+  try {
+    return PluginLibrary::load(path);
+  } catch (const Error& error) {
+    name.fail(fmt::format("names a plugin that cannot be loaded: {}.", error.what()));
+  }
+}
 
 std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
   constexpr std::size_t kMaxAxes = 8;

@@ -26,6 +26,9 @@ struct Axis {
   std::string name() const { return library.strategy.name; }
 };
 
+// `name` is an installed plugin's, or a path.
+PluginLibrary load_named_plugin(const Config& name);
+
 // Outermost axis first.
 std::vector<Axis> read_axes(const Config& strategy, const Topology& topology);
 Mesh mesh_of(const std::vector<Axis>& axes);

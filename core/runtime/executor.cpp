@@ -27,6 +27,28 @@ void* resolve(const Address& address, const Program& program, const ProgramMemor
 
 }  // namespace
 
+void enqueue_transfer(const Transfer& transfer, Communicator& group, Stream& stream, const void* source,
+                      void* target) {
+  const TensorSpec& spec = transfer.spec;
+  switch (transfer.kind) {
+    case Transfer::Kind::all_reduce:
+      group.all_reduce(stream, source, target, spec.count(), spec.dtype, Reduction::sum);
+      break;
+    case Transfer::Kind::all_gather:
+      group.all_gather(stream, source, target, transfer.offsets, spec.dtype);
+      break;
+    case Transfer::Kind::reduce_scatter:
+      group.reduce_scatter(stream, source, target, transfer.offsets, spec.dtype, Reduction::sum);
+      break;
+    case Transfer::Kind::send:
+      group.send(stream, source, spec.bytes(), transfer.peer);
+      break;
+    case Transfer::Kind::receive:
+      group.receive(stream, target, spec.bytes(), transfer.peer);
+      break;
+  }
+}
+
 Executor::Executor(RankRuntime& runtime, const Program& program, const ProgramMemory& memory)
     : runtime_(runtime),
       program_(program),
@@ -70,28 +92,11 @@ void Executor::enqueue(const Reducer& reduce) {
 
 void Executor::start_transfer(int index, void* const* operands) {
   const Transfer& transfer = program_.transfers[index];
-  const TensorSpec& spec = transfer.spec;
-  Communicator& group = runtime_.axis_group(transfer.axis);
   Stream& stream = transfer.is_message() ? runtime_.messages() : runtime_.collectives();
   // Even a receive waits: its buffer may still be in use under an earlier name.
   runtime_.order(runtime_.compute(), stream);
-  switch (transfer.kind) {
-    case Transfer::Kind::all_reduce:
-      group.all_reduce(stream, operands[0], operands[1], spec.count(), spec.dtype, Reduction::sum);
-      break;
-    case Transfer::Kind::all_gather:
-      group.all_gather(stream, operands[0], operands[1], transfer.offsets, spec.dtype);
-      break;
-    case Transfer::Kind::reduce_scatter:
-      group.reduce_scatter(stream, operands[0], operands[1], transfer.offsets, spec.dtype, Reduction::sum);
-      break;
-    case Transfer::Kind::send:
-      group.send(stream, operands[0], spec.bytes(), transfer.peer);
-      break;
-    case Transfer::Kind::receive:
-      group.receive(stream, operands[0], spec.bytes(), transfer.peer);
-      break;
-  }
+  enqueue_transfer(transfer, runtime_.axis_group(transfer.axis), stream, operands[0],
+                   operands[transfer.is_message() ? 0 : 1]);
   stream.record(*transfer_done_[index]);
 }
 

@@ -42,4 +42,7 @@ class Executor {
   std::vector<std::unique_ptr<Event>> transfer_done_;
 };
 
+void enqueue_transfer(const Transfer& transfer, Communicator& group, Stream& stream, const void* source,
+                      void* target);
+
 }  // namespace trainrun

@@ -20,14 +20,14 @@ bool is_exported(const Parameter& parameter, Exported what) {
   return what == Exported::gradients ? parameter.trainable : parameter.role != Parameter::Role::cache;
 }
 
-void for_each_own_block(Worker& worker, Exported what, bool last_replica,
+void for_each_own_block(Worker& worker, Exported what, Replicas replicas,
                         const std::function<void(const Block&)>& visit) {
   constexpr std::int64_t kBlockElements = 1 << 17;
   const std::vector<Parameter>& parameters = worker.weights().parameters();
   Block block;
   for (int index = 0; index < std::ssize(parameters); ++index) {
     const Piece& piece = parameters[index].piece;
-    if (!is_exported(parameters[index], what) || piece.replica != (last_replica ? piece.replicas - 1 : 0))
+    if (!is_exported(parameters[index], what) || (piece.replica == 0) != (replicas == Replicas::first))
       continue;
     for (std::int64_t first = piece.owned.begin; first < piece.owned.end; first += kBlockElements) {
       const Range part{first, std::min(piece.owned.end, first + kBlockElements)};
@@ -67,35 +67,44 @@ bool receive_block(RankRuntime& runtime, int from, Block& block) {
 
 }  // namespace
 
-void export_tensors(Worker& worker, Exported what, const std::filesystem::path& file, bool last_replica) {
+void gather_tensors(Worker& worker, Exported what, Replicas replicas, const RunVisitor& visit) {
   RankRuntime& runtime = worker.runtime();
   Communicator& world = runtime.host_world();
   if (world.rank() != 0) {
-    for_each_own_block(worker, what, last_replica, [&](const Block& block) { send_block(runtime, block); });
+    for_each_own_block(worker, what, replicas, [&](const Block& block) { send_block(runtime, block); });
     send_block(runtime, {});
   } else {
-    const std::vector<Parameter>& parameters = worker.weights().parameters();
-    std::vector<SafetensorsWriter::Entry> entries;
-    for (const Parameter& parameter : parameters) {
-      if (is_exported(parameter, what)) entries.push_back({parameter.name, parameter.shape});
-    }
-    SafetensorsWriter writer(file, entries);
-    const auto write = [&](const Block& block) {
+    const auto visit_runs = [&](const Block& block) {
       const float* values = block.values.data();
       for (const Range& run : block.runs) {
-        writer.write(parameters.at(block.header.parameter).name, run, values);
+        visit(static_cast<int>(block.header.parameter), run, values);
         values += run.size();
       }
     };
-    for_each_own_block(worker, what, last_replica, write);
+    for_each_own_block(worker, what, replicas, visit_runs);
     Block block;
     for (int from = 1; from < world.size(); ++from) {
-      while (receive_block(runtime, from, block)) write(block);
+      while (receive_block(runtime, from, block)) visit_runs(block);
     }
-    writer.commit();
   }
   // No rank may leave while its blocks are still on their way.
   world.barrier(runtime.host_stream());
+}
+
+void export_weights(Worker& worker, const std::filesystem::path& file) {
+  if (worker.runtime().network().rank != 0)
+    return gather_tensors(worker, Exported::weights, Replicas::first, {});
+  const std::vector<Parameter>& parameters = worker.weights().parameters();
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const Parameter& parameter : parameters) {
+    if (is_exported(parameter, Exported::weights)) entries.push_back({parameter.name, parameter.shape});
+  }
+  SafetensorsWriter writer(file, entries);
+  gather_tensors(worker, Exported::weights, Replicas::first,
+                 [&](int parameter, Range run, const float* values) {
+                   writer.write(parameters.at(parameter).name, run, values);
+                 });
+  writer.commit();
 }
 
 }  // namespace trainrun

@@ -1,17 +1,23 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "core/train/worker.h"
 
 namespace trainrun {
 
 enum class Exported : std::uint8_t { weights, gradients };
+// Of the ranks that own the same elements.
+enum class Replicas : std::uint8_t { first, others };
 
-// Rank 0 writes whole tensors to `file`, from blocks that their owners send it, so that no rank ever holds
-// the whole model. All ranks take part. Of replicated pieces, the first replica's is written, or the last
-// one's.
-void export_tensors(Worker& worker, Exported what, const std::filesystem::path& file,
-                    bool last_replica = false);
+using RunVisitor = std::function<void(int parameter, Range elements, const float* values)>;
+
+// Rank 0 visits runs of the whole tensors, from blocks that their owners send it, so that no rank ever holds
+// the whole model. All ranks take part.
+void gather_tensors(Worker& worker, Exported what, Replicas replicas, const RunVisitor& visit);
+
+// Rank 0 writes the weights to `file`. All ranks take part.
+void export_weights(Worker& worker, const std::filesystem::path& file);
 
 }  // namespace trainrun

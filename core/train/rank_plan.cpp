@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/graph/op.h"
 #include "core/graph/passes.h"
 
 namespace trainrun {
@@ -31,6 +32,17 @@ std::map<int, std::string> layers_run(const Graph& graph, const Schedule& schedu
     if (chunks.contains(node.place.chunk)) layers[node.place.layer] = graph.layer_names.at(node.place.layer);
   }
   return layers;
+}
+
+std::map<int, double> chunk_costs(const Graph& graph) {
+  std::map<int, double> costs;
+  for (const Node& node : graph.nodes) {
+    const auto flops = traits_of(node.op).flops;
+    costs[node.place.chunk] +=
+        flops != nullptr ? flops(node.attributes, graph.specs(node.inputs), graph.specs(node.outputs))
+                         : static_cast<double>(graph.spec(node.outputs[0]).count());
+  }
+  return costs;
 }
 
 void add_replicas(Piece& piece, int index, int count) {
@@ -96,6 +108,7 @@ Pass RankPlan::compile(Mode mode, const WorkspaceSize& workspace_size, std::int6
   }
   settle_ownership(graph, partitions, pass);
   pass.layers = layers_run(graph, pass.schedule);
+  pass.chunk_costs = chunk_costs(graph);
 
   prepare_for_lowering(graph, {training, job_.settings.recompute});
   pass.program = lower(graph, pass.schedule, {training, micro_batches, bucket_bytes, workspace_size});

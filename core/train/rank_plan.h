@@ -19,6 +19,8 @@ struct Pass {
   std::vector<Parameter> parameters;
   // The names of the layers that the rank runs, by number.
   std::map<int, std::string> layers;
+  // Roughly, the arithmetic of one forward pass through each chunk.
+  std::map<int, double> chunk_costs;
   // Of the whole graph, before any strategy.
   std::uint64_t graph_fingerprint = 0;
   // Whether this rank's results are the ones that count, among the ranks that compute the same.

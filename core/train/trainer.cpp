@@ -78,7 +78,7 @@ class Trainer {
   void save() {
     const bool writes = session_.network().rank == 0;
     const std::filesystem::path folder = writes ? session_.artifact_folder() : "";
-    export_tensors(*worker_, Exported::weights, folder / "model.safetensors");
+    export_weights(*worker_, folder / "model.safetensors");
     if (!writes) return;
     for (const auto& artifacts : {setup_.data.artifacts, setup_.job.model->artifacts()}) {
       for (const DataArtifact& artifact : artifacts)

@@ -27,14 +27,6 @@ TrainingJob::TrainingJob(const Config& config, const Topology& topology)
   }
 }
 
-std::int64_t TrainingJob::parameter_count() const {
-  std::int64_t count = 0;
-  for (const Parameter& parameter : parameters) {
-    if (parameter.role == Parameter::Role::weight) count += element_count(parameter.shape);
-  }
-  return count;
-}
-
 bool TrainingJob::evaluates_after(std::int64_t step) const {
   return data.eval && (step == steps || step % job.settings.eval_every.value_or(steps_per_epoch) == 0);
 }

@@ -95,7 +95,7 @@ void Worker::allocate() {
   }
 }
 
-const float* Worker::gradient(int parameter) const {
+float* Worker::gradient(int parameter) const {
   const std::int64_t offset = training_->program.gradient_offsets[parameter];
   return offset == kNone ? nullptr : memory_.gradients + offset;
 }
@@ -158,6 +158,24 @@ StepResult Worker::finish_step() {
   PendingStep& pending = pending_[finished_++ % pending_.size()];
   pending.done->synchronize();
   return {pending.totals->loss, std::sqrt(pending.totals->squared_norm), std::move(pending.plugin_metrics)};
+}
+
+double Worker::compute_gradients(const LoadedBatch& batch) {
+  StepTotals totals;
+  new (batch.block + BatchBlock::kTotals) StepTotals();
+  runtime_->compute().copy(memory_.batch, batch.block, block_.bytes());
+  train_executor_->enqueue([](int /*bucket*/) {});
+  runtime_->download(&totals, memory_.batch + BatchBlock::kTotals, sizeof totals);
+  return totals.loss;
+}
+
+double Worker::apply_gradients(std::int64_t step, double lr) {
+  StepTotals totals;
+  const OptimizerStep scalars = plan_.job().optimizer.scalars(step, lr);
+  runtime_->upload(memory_.batch + BatchBlock::kOptimizerStep, &scalars, sizeof scalars);
+  optimizer_->enqueue();
+  runtime_->download(&totals, memory_.batch + BatchBlock::kTotals, sizeof totals);
+  return std::sqrt(totals.squared_norm);
 }
 
 const std::byte* Worker::forward(const LoadedBatch& batch) {

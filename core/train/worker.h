@@ -39,7 +39,7 @@ class Worker {
   ParameterStore& weights() { return *weights_; }
   const Pass& evaluation() const { return *evaluation_; }
   // The last step's gradient of a parameter, after the strategies' reduction; null if it has none here.
-  const float* gradient(int parameter) const;
+  float* gradient(int parameter) const;
 
   // One loader of each kind may be in use at a time.
   std::unique_ptr<BatchLoader> training_loader(BatchSequence sequence);
@@ -50,6 +50,10 @@ class Worker {
   int steps_ahead() const { return runtime_->device().asynchronous() ? 1 : 0; }
   // Waits for the oldest step, after which its batch is free.
   StepResult finish_step();
+
+  // The two halves of a step, for a worker without strategies. They return the loss and the gradient's norm.
+  double compute_gradients(const LoadedBatch& batch);
+  double apply_gradients(std::int64_t step, double lr);
 
   // Runs the evaluation pass and returns its outputs, one for each micro-batch, if this rank has them.
   const std::byte* forward(const LoadedBatch& batch);

@@ -38,7 +38,8 @@ std::vector<Cost> layer_costs(Context& context, const std::vector<Node>& nodes) 
       const int index = graph.value(input).parameter;
       if (index < 0 || !counted.insert({node.layer, index}).second) continue;
       const Parameter parameter = context.parameter(index);
-      cost.fixed += static_cast<double>(parameter.count()) * (sizeof(float) + (parameter.trainable ? kTrainingBytes : 0));
+      cost.fixed += static_cast<double>(parameter.count()) *
+                    (sizeof(float) + (parameter.trainable ? kTrainingBytes : 0));
     }
   }
   return costs;
@@ -49,7 +50,8 @@ std::vector<int> most_in_flight(const Timetable& timetable) {
   std::vector<int> now(most.size());
   for (const std::vector<Action>& actions : timetable) {
     for (const Action& action : actions) {
-      if (action.kind == TRAINRUN_FORWARD) most[action.chunk] = std::max(most[action.chunk], ++now[action.chunk]);
+      if (action.kind == TRAINRUN_FORWARD)
+        most[action.chunk] = std::max(most[action.chunk], ++now[action.chunk]);
       if (action.kind == TRAINRUN_BACKWARD || action.kind == TRAINRUN_WEIGHT_BACKWARD) --now[action.chunk];
     }
   }
@@ -57,7 +59,8 @@ std::vector<int> most_in_flight(const Timetable& timetable) {
 }
 
 // Fills each chunk up to `limit`, leaving a layer for each later one.
-std::optional<std::vector<int>> fill(const std::vector<Cost>& costs, const std::vector<int>& in_flight, double limit) {
+std::optional<std::vector<int>> fill(const std::vector<Cost>& costs, const std::vector<int>& in_flight,
+                                     double limit) {
   std::vector<int> firsts;
   int layer = 0;
   for (int chunk = 0; chunk < std::ssize(in_flight); ++chunk) {
@@ -80,8 +83,9 @@ std::vector<int> given_cut(Context& context, int layers, int chunks) {
     total += static_cast<int>(context.integer("stages", chunk));
   }
   if (total == layers && std::ssize(firsts) == chunks) return firsts;
-  throw std::runtime_error("'stages' must be " + std::to_string(chunks) + " numbers that add up to the model's " +
-                           std::to_string(layers) + " layers. 'trainrun plan' names the layers.");
+  throw std::runtime_error("'stages' must be " + std::to_string(chunks) +
+                           " numbers that add up to the model's " + std::to_string(layers) +
+                           " layers. 'trainrun plan' names the layers.");
 }
 
 }  // namespace
@@ -91,8 +95,9 @@ std::vector<int> cut_layers(Context& context, const std::vector<Node>& nodes, co
   const int layers = nodes.back().layer + 1;
   const auto chunks = static_cast<int>(in_flight.size());
   if (layers < chunks) {
-    throw std::runtime_error("the model's " + std::to_string(layers) + " layers cannot fill " + std::to_string(chunks) +
-                             " chunks. Lower 'size' or 'chunks' until their product is at most " + std::to_string(layers) + ".");
+    throw std::runtime_error(
+        "the model's " + std::to_string(layers) + " layers cannot fill " + std::to_string(chunks) +
+        " chunks. Lower 'size' or 'chunks' until their product is at most " + std::to_string(layers) + ".");
   }
   if (context.option_count("stages") > 0) return given_cut(context, layers, chunks);
 

@@ -8,7 +8,7 @@
 namespace pipeline {
 
 // The first layer of each chunk: as the option `stages` says, or so that the costliest chunk is cheapest.
-std::vector<int> cut_layers(trainrun::plugin::Context& context, const std::vector<trainrun::plugin::Node>& nodes,
-                            const Timetable& timetable);
+std::vector<int> cut_layers(trainrun::plugin::Context& context,
+                            const std::vector<trainrun::plugin::Node>& nodes, const Timetable& timetable);
 
 }  // namespace pipeline

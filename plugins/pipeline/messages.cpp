@@ -86,7 +86,8 @@ class Rehearsal {
       deliver(rank);
       return true;
     }
-    if (state.next == std::ssize(computations_[rank]) || obstacle(computations_[rank][state.next])) return false;
+    if (state.next == std::ssize(computations_[rank]) || obstacle(computations_[rank][state.next]))
+      return false;
     const Action& action = result_[rank].emplace_back(computations_[rank][state.next++]);
     if (action.kind == TRAINRUN_WEIGHT_BACKWARD) return true;
     pass(action).done = true;
@@ -104,8 +105,8 @@ class Rehearsal {
     const Action fed = *ranks_[sender].sending_to;
     const int receiver = rank_of_[fed.chunk];
     const bool forward = is_forward(fed);
-    result_[sender].push_back(
-        {forward ? TRAINRUN_SEND_FORWARD : TRAINRUN_SEND_BACKWARD, neighbour(fed, -1)->chunk, fed.micro_batch, receiver});
+    result_[sender].push_back({forward ? TRAINRUN_SEND_FORWARD : TRAINRUN_SEND_BACKWARD,
+                               neighbour(fed, -1)->chunk, fed.micro_batch, receiver});
     result_[receiver].push_back(
         {forward ? TRAINRUN_RECEIVE_FORWARD : TRAINRUN_RECEIVE_BACKWARD, fed.chunk, fed.micro_batch, sender});
     pass(fed).has_input = true;
@@ -125,10 +126,11 @@ class Rehearsal {
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       if (ranks_[rank].next == std::ssize(computations_[rank])) continue;
       const Action& stuck = computations_[rank][ranks_[rank].next];
-      waits += (waits.empty() ? "rank " : "; rank ") + std::to_string(rank) + " cannot run " + to_string(stuck) +
-               " before " + to_string(*obstacle(stuck));
+      waits += (waits.empty() ? "rank " : "; rank ") + std::to_string(rank) + " cannot run " +
+               to_string(stuck) + " before " + to_string(*obstacle(stuck));
     }
-    if (!waits.empty()) throw std::runtime_error("the schedule would deadlock: " + waits + ". Reorder those actions.");
+    if (!waits.empty())
+      throw std::runtime_error("the schedule would deadlock: " + waits + ". Reorder those actions.");
   }
 
   const Timetable& computations_;

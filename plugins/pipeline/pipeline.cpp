@@ -17,7 +17,8 @@ class Pipeline {
   explicit Pipeline(Context& context) {
     // Four for each stage keep the bubble under a fifth of the step.
     int micro_batches = context.ranks() > 1 ? 4 * context.ranks() : 1;
-    if (context.option_count("micro_batches") > 0) micro_batches = static_cast<int>(context.integer("micro_batches"));
+    if (context.option_count("micro_batches") > 0)
+      micro_batches = static_cast<int>(context.integer("micro_batches"));
     if (context.option_count("chunks") > 0 && context.text("schedule") != "interleaved") {
       throw std::runtime_error("'chunks' is for 'schedule: interleaved'. Set that, or leave it out.");
     }
@@ -39,7 +40,8 @@ class Pipeline {
     const std::vector<int> rank_of = chunk_ranks(timetable_);
     std::map<int, std::set<int>> users;
     for (const Node& node : nodes) {
-      const auto chunk = static_cast<int>(std::ranges::upper_bound(first_layers_, node.layer) - first_layers_.begin() - 1);
+      const auto chunk =
+          static_cast<int>(std::ranges::upper_bound(first_layers_, node.layer) - first_layers_.begin() - 1);
       graph.place_node(node, chunk, rank_of[chunk]);
       for (const int input : node.inputs) users[graph.value(input).parameter].insert(rank_of[chunk]);
     }
@@ -60,7 +62,8 @@ class Pipeline {
       }
     }
     const Timetable complete = add_messages(passes);
-    for (const Action& action : complete[context.rank()]) plan.add(action.kind, action.chunk, action.micro_batch, action.peer);
+    for (const Action& action : complete[context.rank()])
+      plan.add(action.kind, action.chunk, action.micro_batch, action.peer);
   }
 
   void start(Context& context) {
@@ -85,7 +88,8 @@ class Pipeline {
       const int chunks = context.option_count("chunks") > 0 ? static_cast<int>(context.integer("chunks")) : 2;
       timetable_ = built_in(name, context.ranks(), name == "interleaved" ? chunks : 1, micro_batches);
     } else if (count_micro_batches(timetable_) != micro_batches) {
-      throw std::runtime_error(context.text("schedule_file") + " is for " + std::to_string(count_micro_batches(timetable_)) +
+      throw std::runtime_error(context.text("schedule_file") + " is for " +
+                               std::to_string(count_micro_batches(timetable_)) +
                                " micro-batches, and the batch makes " + std::to_string(micro_batches) +
                                ". Change 'train.batch_size' or 'train.micro_batch_size'.");
     }
@@ -121,7 +125,10 @@ TRAINRUN_STRATEGY(
          .help = "Chunks on each rank under 'interleaved'; 2 by default",
          .minimum = 1,
          .maximum = 64},
-        {.name = "balance", .default_value = "compute", .help = "What the stages share evenly", .choices = "compute memory"},
+        {.name = "balance",
+         .default_value = "compute",
+         .help = "What the stages share evenly",
+         .choices = "compute memory"},
         {.name = "stages",
          .type = TRAINRUN_OPTION_INTEGER,
          .help = "The number of layers in each chunk, instead of balancing",

@@ -13,7 +13,8 @@ std::vector<Action> in_groups(int kind, int rank, int ranks, int chunks_per_rank
     const int last = micro_batches - first < 2 * ranks ? micro_batches : first + ranks;
     for (int turn = 0; turn < chunks_per_rank; ++turn) {
       const int chunk = (kind == TRAINRUN_FORWARD ? turn : chunks_per_rank - 1 - turn) * ranks + rank;
-      for (int micro_batch = first; micro_batch < last; ++micro_batch) passes.push_back({kind, chunk, micro_batch});
+      for (int micro_batch = first; micro_batch < last; ++micro_batch)
+        passes.push_back({kind, chunk, micro_batch});
     }
     first = last;
   }
@@ -53,8 +54,10 @@ std::string to_string(const Action& action) {
 Timetable built_in(const std::string& name, int ranks, int chunks_per_rank, int micro_batches) {
   Timetable timetable(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const std::vector<Action> forward = in_groups(TRAINRUN_FORWARD, rank, ranks, chunks_per_rank, micro_batches);
-    const std::vector<Action> backward = in_groups(TRAINRUN_BACKWARD, rank, ranks, chunks_per_rank, micro_batches);
+    const std::vector<Action> forward =
+        in_groups(TRAINRUN_FORWARD, rank, ranks, chunks_per_rank, micro_batches);
+    const std::vector<Action> backward =
+        in_groups(TRAINRUN_BACKWARD, rank, ranks, chunks_per_rank, micro_batches);
     const auto count = static_cast<int>(forward.size());
     const int lead = std::min(warm_up(name, rank, ranks, chunks_per_rank, micro_batches), count);
     for (int at = 0; at < count + lead; ++at) {

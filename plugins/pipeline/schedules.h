@@ -29,8 +29,8 @@ int count_micro_batches(const Timetable& timetable);
 // The rank of each chunk.
 std::vector<int> chunk_ranks(const Timetable& timetable);
 
-// Adds the sends and receives, and proves that the result ends even if every send blocks until it is received.
-// Throws, saying who would wait for what, if no placing of them can.
+// Adds the sends and receives, and proves that the result ends even if every send blocks until it is
+// received. Throws, saying who would wait for what, if no placing of them can.
 Timetable add_messages(const Timetable& computations);
 
 }  // namespace pipeline

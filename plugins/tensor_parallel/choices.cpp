@@ -19,13 +19,15 @@ bool is_heavy(const Node& node) { return node.flops > 0 || std::ranges::any_of(n
 Choices::Choices(Context& context, const std::vector<Node>& nodes)
     : context_(context), graph_(context), ranks_(context.ranks()) {
   for (const char* option : {"column", "row", "replicate"}) {
-    for (int index = 0; index < context.option_count(option); ++index) pattern_used_[{option, context.text(option, index)}];
+    for (int index = 0; index < context.option_count(option); ++index)
+      pattern_used_[{option, context.text(option, index)}];
   }
   for (const Node& node : nodes) choose(node);
   for (const auto& [pattern, used] : pattern_used_) {
     if (used) continue;
-    throw std::runtime_error("the pattern '" + pattern.second + "' in '" + pattern.first +
-                             "' matches no layer with a weight to split. Use a weight's name without '.weight'.");
+    throw std::runtime_error(
+        "the pattern '" + pattern.second + "' in '" + pattern.first +
+        "' matches no layer with a weight to split. Use a weight's name without '.weight'.");
   }
   if (families_.empty()) {
     throw std::runtime_error("found no weight to split " + std::to_string(ranks_) +
@@ -33,7 +35,8 @@ Choices::Choices(Context& context, const std::vector<Node>& nodes)
   }
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     for (int input = 0; input < std::ssize(node->inputs); ++input) {
-      if (const Cut wanted = cut(*node, input); wanted.groups > 1) groups_[node->inputs[input]] = wanted.groups;
+      if (const Cut wanted = cut(*node, input); wanted.groups > 1)
+        groups_[node->inputs[input]] = wanted.groups;
     }
   }
 }
@@ -42,7 +45,8 @@ Cut Choices::cut(const Node& node, int input) const {
   const Factor* factor = of(node).factor;
   if (factor == nullptr || factor->inputs[input].dimension < 0) return {TRAINRUN_WHOLE, 1};
   const auto inherited = groups_.find(node.outputs[0]);
-  return {factor->inputs[input].dimension, factor->inputs[input].groups * (inherited == groups_.end() ? 1 : inherited->second)};
+  return {factor->inputs[input].dimension,
+          factor->inputs[input].groups * (inherited == groups_.end() ? 1 : inherited->second)};
 }
 
 int Choices::root(int family) const {
@@ -80,7 +84,8 @@ std::string Choices::override_for(const Node& node) {
 
 // The factor along which the node's inputs are split already.
 const Factor* Choices::continuing(const Node& node) const {
-  const bool has_weight = std::ranges::any_of(node.inputs, [&](int input) { return graph_.value(input).parameter >= 0; });
+  const bool has_weight =
+      std::ranges::any_of(node.inputs, [&](int input) { return graph_.value(input).parameter >= 0; });
   for (std::size_t input = 0; input < node.inputs.size(); ++input) {
     const Layout layout = layout_of(node.inputs[input]);
     for (const Factor& factor : node.factors) {
@@ -94,7 +99,8 @@ const Factor* Choices::continuing(const Node& node) const {
   return nullptr;
 }
 
-// A factor that splits the node's weight: one that sums if `by_rows`, else one that does not, if there is such.
+// A factor that splits the node's weight: one that sums if `by_rows`, else one that does not, if there is
+// such.
 const Factor* Choices::starting(const Node& node, bool by_rows) const {
   const Factor* best = nullptr;
   for (const Factor& factor : node.factors) {
@@ -139,9 +145,10 @@ void Choices::join_family(const Node& node, Choice& choice) {
 }
 
 void Choices::refuse(const Node& node, const Factor& factor, std::int64_t units) const {
-  throw std::runtime_error("cannot split the " + factor.name + " of '" + node.scope + "' over " + std::to_string(ranks_) +
-                           " ranks: they make only " + std::to_string(units) + (units == 1 ? " part" : " parts") +
-                           ". Use a 'size' of at most " + std::to_string(units) + ".");
+  throw std::runtime_error("cannot split the " + factor.name + " of '" + node.scope + "' over " +
+                           std::to_string(ranks_) + " ranks: they make only " + std::to_string(units) +
+                           (units == 1 ? " part" : " parts") + ". Use a 'size' of at most " +
+                           std::to_string(units) + ".");
 }
 
 }  // namespace tensor_parallel

@@ -34,8 +34,8 @@ class Choices {
   const Choice& of(const Node& node) const { return choices_[node.index]; }
   std::int64_t units(int family) const { return families_[root(family)].units; }
   bool is_sequence(int family) const { return families_[root(family)].is_sequence; }
-  // How the node wants this input cut. Side-by-side queries, keys and values make the weight before them three
-  // groups too.
+  // How the node wants this input cut. Side-by-side queries, keys and values make the weight before them
+  // three groups too.
   Cut cut(const Node& node, int input) const;
 
  private:

@@ -10,7 +10,11 @@ namespace {
 class Rewrite {
  public:
   explicit Rewrite(Context& context)
-      : graph_(context), nodes_(graph_.nodes()), choices_(context, nodes_), rank_(context.rank()), ranks_(context.ranks()) {}
+      : graph_(context),
+        nodes_(graph_.nodes()),
+        choices_(context, nodes_),
+        rank_(context.rank()),
+        ranks_(context.ranks()) {}
 
   void run() {
     split_weights();
@@ -27,7 +31,8 @@ class Rewrite {
       graph_.split_node(node, *choice.factor, units.back(), units[rank_], units[rank_ + 1]);
       if (choice.factor->outputs[0].dimension != TRAINRUN_PARTIAL_SUM) continue;
       output.value = choice.result.is_split()
-                         ? exchange(output.value, node, TRAINRUN_REDUCE_SCATTER, TRAINRUN_ALL_GATHER, choice.result, false)
+                         ? exchange(output.value, node, TRAINRUN_REDUCE_SCATTER, TRAINRUN_ALL_GATHER,
+                                    choice.result, false)
                          : graph_.exchange(output.value, node, TRAINRUN_ALL_REDUCE, TRAINRUN_IDENTITY);
     }
   }
@@ -43,7 +48,9 @@ class Rewrite {
     int for_split_work = -1;
   };
 
-  std::vector<std::int64_t> unit_bounds(int family) const { return even_bounds(choices_.units(family), ranks_); }
+  std::vector<std::int64_t> unit_bounds(int family) const {
+    return even_bounds(choices_.units(family), ranks_);
+  }
 
   // A weight is stored in parts if all its uses want the same ones.
   void split_weights() {
@@ -63,11 +70,13 @@ class Rewrite {
     for (const auto& [value, all] : uses) {
       const Use first = all.front();
       const auto agrees = [&](const Use& use) {
-        return use.cut.dimension == first.cut.dimension && choices_.units(use.family) == choices_.units(first.family);
+        return use.cut.dimension == first.cut.dimension &&
+               choices_.units(use.family) == choices_.units(first.family);
       };
       if (first.cut.dimension < 0 || !std::ranges::all_of(all, agrees)) continue;
       const std::vector<std::int64_t> units = unit_bounds(first.family);
-      graph_.split_parameter(graph_.value(value).parameter, first.cut, units.back(), units[rank_], units[rank_ + 1]);
+      graph_.split_parameter(graph_.value(value).parameter, first.cut, units.back(), units[rank_],
+                             units[rank_ + 1]);
       states_[value].layout = {first.cut.dimension, first.family};
     }
   }
@@ -83,20 +92,25 @@ class Rewrite {
   int whole_for_whole_work(State& state, const Node& node) {
     if (!state.layout.is_split()) return state.value;
     if (state.for_whole_work < 0) {
-      state.for_whole_work = exchange(state.value, node, TRAINRUN_ALL_GATHER, TRAINRUN_SLICE, state.layout, true);
+      state.for_whole_work =
+          exchange(state.value, node, TRAINRUN_ALL_GATHER, TRAINRUN_SLICE, state.layout, true);
     }
     return state.for_whole_work;
   }
 
-  // Each rank's part of the work gives only a part of the gradient, so backward sums them: once for all consumers.
+  // Each rank's part of the work gives only a part of the gradient, so backward sums them: once for all
+  // consumers.
   int whole_for_split_work(State& state, const Node& node) {
     if (state.for_split_work >= 0) return state.for_split_work;
     if (state.layout.is_split()) {
-      state.for_split_work = exchange(state.value, node, TRAINRUN_ALL_GATHER, TRAINRUN_REDUCE_SCATTER, state.layout, true);
+      state.for_split_work =
+          exchange(state.value, node, TRAINRUN_ALL_GATHER, TRAINRUN_REDUCE_SCATTER, state.layout, true);
       // Keeping the gathered sequence for backward would undo what splitting it saves.
       if (choices_.is_sequence(state.layout.family)) graph_.recompute(state.for_split_work);
     } else {
-      state.for_split_work = state.has_gradient ? graph_.exchange(state.value, node, TRAINRUN_IDENTITY, TRAINRUN_ALL_REDUCE) : state.value;
+      state.for_split_work = state.has_gradient
+                                 ? graph_.exchange(state.value, node, TRAINRUN_IDENTITY, TRAINRUN_ALL_REDUCE)
+                                 : state.value;
     }
     return state.for_split_work;
   }
@@ -108,7 +122,8 @@ class Rewrite {
     const int dimension = choices_.cut(node, input).dimension;
     if (dimension < 0) return whole_for_split_work(state, node);
     if (dimension == state.layout.dimension) return state.value;
-    return exchange(whole_for_whole_work(state, node), node, TRAINRUN_SLICE, TRAINRUN_ALL_GATHER, {dimension, choice.family}, false);
+    return exchange(whole_for_whole_work(state, node), node, TRAINRUN_SLICE, TRAINRUN_ALL_GATHER,
+                    {dimension, choice.family}, false);
   }
 
   Graph graph_;
@@ -131,11 +146,10 @@ struct TensorParallel {
 TRAINRUN_STRATEGY(
     tensor_parallel::TensorParallel, .name = "tensor_parallel",
     .summary = "Each worker holds and computes a slice of every large layer.", .flags = TRAINRUN_REPLAYABLE,
-    .options = {
-        {.name = "sequence_parallel",
-         .type = TRAINRUN_OPTION_FLAG,
-         .default_value = "false",
-         .help = "Also split norms, dropout and residual sums, by position"},
-        {.name = "column", .help = "Patterns of layers to split by their outputs", .is_list = true},
-        {.name = "row", .help = "Patterns of layers to split by their inputs", .is_list = true},
-        {.name = "replicate", .help = "Patterns of layers to leave whole", .is_list = true}})
+    .options = {{.name = "sequence_parallel",
+                 .type = TRAINRUN_OPTION_FLAG,
+                 .default_value = "false",
+                 .help = "Also split norms, dropout and residual sums, by position"},
+                {.name = "column", .help = "Patterns of layers to split by their outputs", .is_list = true},
+                {.name = "row", .help = "Patterns of layers to split by their inputs", .is_list = true},
+                {.name = "replicate", .help = "Patterns of layers to leave whole", .is_list = true}})

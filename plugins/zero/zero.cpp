@@ -20,7 +20,8 @@ class Zero {
       const Parameter parameter = context.parameter(index);
       if (parameter.is_statistic || (!parameter.trainable && stage_ < TRAINRUN_SHARD_WEIGHT)) continue;
       bounds_[index] = aligned_bounds(parameter.count(), context.ranks());
-      graph.shard_parameter(index, stage_, bounds_[index][context.rank()], bounds_[index][context.rank() + 1]);
+      graph.shard_parameter(index, stage_, bounds_[index][context.rank()],
+                            bounds_[index][context.rank() + 1]);
     }
     if (stage_ == TRAINRUN_SHARD_OPTIMIZER) return;
 
@@ -30,8 +31,9 @@ class Zero {
         const int parameter = graph.value(node.inputs[input]).parameter;
         if (parameter < 0 || bounds_[parameter].empty()) continue;
         const bool gathers = stage_ == TRAINRUN_SHARD_WEIGHT;
-        const int whole = graph.exchange(node.inputs[input], node, gathers ? TRAINRUN_ALL_GATHER : TRAINRUN_IDENTITY,
-                                         TRAINRUN_REDUCE_SCATTER, TRAINRUN_FLAT, bounds_[parameter]);
+        const int whole =
+            graph.exchange(node.inputs[input], node, gathers ? TRAINRUN_ALL_GATHER : TRAINRUN_IDENTITY,
+                           TRAINRUN_REDUCE_SCATTER, TRAINRUN_FLAT, bounds_[parameter]);
         if (gathers) graph.recompute(whole);
         graph.set_input(node, input, whole);
       }
@@ -69,12 +71,13 @@ class Zero {
 
 }  // namespace
 
-TRAINRUN_STRATEGY(Zero, .name = "zero",
-                  .summary = "Data parallelism that shards the optimiser's state, the gradients and the weights.",
-                  .flags = TRAINRUN_SPLITS_BATCH | TRAINRUN_REPLAYABLE,
-                  .options = {{.name = "stage",
-                               .type = TRAINRUN_OPTION_INTEGER,
-                               .default_value = "1",
-                               .help = "1 shards the optimiser's state, 2 also the gradients, 3 also the weights",
-                               .minimum = 1,
-                               .maximum = 3}})
+TRAINRUN_STRATEGY(
+    Zero, .name = "zero",
+    .summary = "Data parallelism that shards the optimiser's state, the gradients and the weights.",
+    .flags = TRAINRUN_SPLITS_BATCH | TRAINRUN_REPLAYABLE,
+    .options = {{.name = "stage",
+                 .type = TRAINRUN_OPTION_INTEGER,
+                 .default_value = "1",
+                 .help = "1 shards the optimiser's state, 2 also the gradients, 3 also the weights",
+                 .minimum = 1,
+                 .maximum = 3}})

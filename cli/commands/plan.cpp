@@ -1,0 +1,133 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/job.h"
+#include "core/base/error.h"
+#include "core/plan/job_plan.h"
+
+namespace trainrun {
+namespace {
+
+constexpr int kPictureWidth = 96;
+using Row = std::vector<std::string>;
+
+Shape parse_shape(const std::string& text) {
+  Shape shape;
+  for (const Config& extent : Config::parse("shape: [" + text + "]", "--sample-shape")["shape"].items()) {
+    shape.push_back(extent.integer(kSize));
+  }
+  return shape;
+}
+
+std::string mebibytes(double bytes) {
+  return fmt::format("{:.{}f}", bytes / (1 << 20), bytes < 10 << 20 ? 2 : 0);
+}
+
+// Consecutive layers as "first .. last (count)".
+std::string describe_layers(const std::map<int, std::string>& layers) {
+  Row runs;
+  for (auto first = layers.begin(); first != layers.end();) {
+    auto last = first;
+    while (layers.contains(last->first + 1)) ++last;
+    runs.push_back(first == last ? first->second
+                                 : fmt::format("{} .. {} ({})", first->second, last->second,
+                                               last->first - first->first + 1));
+    first = ++last;
+  }
+  return fmt::format("{}", fmt::join(runs, ", "));
+}
+
+void print_table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column + 1 < row.size(); ++column)
+      fmt::print("{:>{}}  ", row[column], widths[column]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+void print_text(const JobPlan& plan) {
+  Row layout;
+  std::vector<Row> rows{
+      {"rank", "host", "position", "weights", "gradients", "optimiser", "activations", "total"}};
+  for (const auto& [name, size] : plan.axes) {
+    layout.push_back(fmt::format("{} {}", name, size));
+    rows[0].push_back("sent:" + name);
+  }
+  rows[0].emplace_back("layers");
+  for (const RankSummary& rank : plan.ranks) {
+    Row row{std::to_string(rows.size() - 1), rank.host, fmt::format("{}", fmt::join(rank.position, ","))};
+    const MemoryNeeds& memory = rank.memory;
+    for (const std::size_t bytes :
+         {memory.weights, memory.gradients, memory.optimizer, memory.activations, memory.total()}) {
+      row.push_back(mebibytes(static_cast<double>(bytes)));
+    }
+    for (const double bytes : rank.bytes_sent) row.push_back(mebibytes(bytes));
+    row.push_back(describe_layers(rank.layers));
+    rows.push_back(std::move(row));
+  }
+  fmt::print(
+      "Parameters: {}. Layout: {}. Micro-batches in a step: {}.\nMemory, and what a rank sends in a step, in "
+      "MiB:\n\n",
+      plan.parameters, fmt::join(layout, " x "), plan.micro_batches);
+  print_table(rows);
+  if (!plan.timeline) return;
+  fmt::print(
+      "\nBubble: {:.1f}% of a step. F forward, B backward, I and W its halves; odd micro-batches in lower "
+      "case.\n",
+      100 * plan.timeline->bubble());
+  int stage = 0;
+  for (const std::string& row : plan.timeline->picture(kPictureWidth))
+    fmt::print("{:>4}  {}\n", stage++, row);
+}
+
+void print_json(const JobPlan& plan) {
+  using Json = nlohmann::json;
+  Json all{{"parameters", plan.parameters}, {"micro_batches", plan.micro_batches}};
+  for (const auto& [name, size] : plan.axes) all["axes"].push_back({{"name", name}, {"size", size}});
+  for (const RankSummary& rank : plan.ranks) {
+    const MemoryNeeds& memory = rank.memory;
+    Json entry{{"rank", all["ranks"].size()},
+               {"host", rank.host},
+               {"position", rank.position},
+               {"memory_bytes",
+                {{"weights", memory.weights},
+                 {"gradients", memory.gradients},
+                 {"optimizer", memory.optimizer},
+                 {"activations", memory.activations},
+                 {"total", memory.total()}}}};
+    for (const auto& layer : rank.layers) entry["layers"].push_back(layer.second);
+    for (const double bytes : rank.bytes_sent) entry["bytes_sent"].push_back(std::llround(bytes));
+    all["ranks"].push_back(std::move(entry));
+  }
+  if (plan.timeline)
+    all["schedule"] = {{"bubble", plan.timeline->bubble()},
+                       {"picture", plan.timeline->picture(kPictureWidth)}};
+  fmt::print("{}\n", all.dump(2));
+}
+
+}  // namespace
+
+int plan_command(const Arguments& arguments) {
+  JobOptions job_options;
+  bool json = false;
+  std::string sample_shape;
+  Options options("trainrun plan", "Shows a job's ranks, memory and traffic, without starting anything.");
+  job_options.add_to(options);
+  options.flag("--json", json, "Print JSON, with sizes in bytes");
+  options.add("--sample-shape", "N,N", sample_shape,
+              "The shape of one input, so that the data is not opened");
+  if (!options.parse(arguments)) return 0;
+  const Job job = load_job(job_options);
+  (json ? print_json : print_text)(plan_job(job.config, job.topology, parse_shape(sample_shape)));
+  return 0;
+}
+
+}  // namespace trainrun
