@@ -6,6 +6,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(images REQUIRED IMPORTED_TARGET libjpeg libpng libexif)
 pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc)
+find_library(CSV_LIBRARY csv REQUIRED)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
@@ -24,6 +25,7 @@ target_link_libraries(trainrun_core
     PkgConfig::xxhash
     PkgConfig::images
     PkgConfig::text
+    ${CSV_LIBRARY}
 
     ${GLOO_LIBRARY}
     PkgConfig::hwy

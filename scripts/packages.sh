@@ -27,6 +27,7 @@ build_packages=(
   libexif-dev
   libpcre2-dev
   libutf8proc-dev
+  libcsv-dev
 )
 
 data_packages=(

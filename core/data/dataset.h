@@ -14,6 +14,18 @@ namespace trainrun {
 
 inline constexpr std::int32_t kIgnoredLabel = -100;
 
+// A sample of a table is the ids of its categories, those of its crosses, and the bits of its f32 numbers.
+struct TableFields {
+  std::int64_t categories = 0;
+  std::int64_t crosses = 0;
+  std::int64_t numbers = 0;
+  // The ids of the crosses follow those of the categories.
+  std::int64_t category_rows = 0;
+  std::int64_t cross_rows = 0;
+  // How many scores the labels call for.
+  std::int64_t scores = 0;
+};
+
 // What the model and the loss ask of the data.
 struct DataNeeds {
   enum class Inputs : std::uint8_t { real, ids };  // f32 or i32
@@ -31,6 +43,8 @@ struct DataNeeds {
   std::int64_t positions = 0;
   // The model's folder, where the default tokenizer is.
   std::optional<std::filesystem::path> model_folder;
+  // For a model whose sizes follow from a table. Opening the data fills it in.
+  std::shared_ptr<TableFields> table;
 };
 
 // Keys a sample's random augmentation, so that it is the same on whichever rank reads it.
@@ -58,6 +72,10 @@ class Dataset {
   virtual std::uint64_t fingerprint() const = 0;
   // The file that messages about this data should name.
   virtual std::string source() const = 0;
+  // The sample at `position` of a shuffled epoch.
+  virtual std::int64_t shuffled(std::int64_t position, std::uint64_t seed, std::int64_t epoch) const;
+  // What the user must be told, such as each row that was left out.
+  virtual std::vector<std::string> warnings() const { return {}; }
 };
 
 // A file that belongs beside the trained model, such as the tokenizer or the class names.
@@ -75,5 +93,8 @@ struct Data {
 
 // Reads the job's `data` section and opens its files.
 Data open_data(const Config& section, const DataNeeds& needs);
+
+// The first few warnings of the data, each at the start of a line. An artifact holds them all.
+std::string first_warnings(const Data& data);
 
 }  // namespace trainrun

@@ -4,8 +4,11 @@
 #include <cmath>
 
 #include "core/base/error.h"
+#include "core/io/file_pattern.h"
 
 namespace trainrun {
+
+namespace fs = std::filesystem;
 
 SplitPlan::SplitPlan(const Config& section, const Config::Names& format_keys) : section_(section) {
   Config::Names keys{"format", "train", "eval", "eval_fraction", "shuffle"};
@@ -30,6 +33,29 @@ std::int64_t SplitPlan::first_held_out(std::int64_t count, const std::string& so
         "leaves none of the {} samples of {} to train on. Lower it, or add data.", count, source));
   }
   return first;
+}
+
+std::vector<fs::path> files_in(const Config& list, std::string_view example_pattern) {
+  std::vector<fs::path> files;
+  for (const Config& item : list.items()) {
+    const fs::path path = item.path();
+    std::error_code absent;
+    if (fs::is_directory(path, absent)) {
+      item.fail(fmt::format("is a folder. Name its files with a pattern, such as \"{}\".",
+                            (path / example_pattern).string()));
+    }
+    const std::vector<fs::path> matches = has_wildcard(path) ? matching_files(path) : std::vector{path};
+    if (matches.empty()) item.fail(fmt::format("is {}, which matches no file.", path.string()));
+    files.insert(files.end(), matches.begin(), matches.end());
+  }
+  if (files.empty()) list.fail("names no file.");
+  return files;
+}
+
+std::string name_of_files(const std::vector<fs::path>& files) {
+  std::string first = files.front().string();
+  if (files.size() == 1) return first;
+  return fmt::format("{} and {} more {}", first, files.size() - 1, files.size() == 2 ? "file" : "files");
 }
 
 void write_absent_label(DataNeeds::Labels kind, void* target) {

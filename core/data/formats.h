@@ -36,14 +36,21 @@ class SplitPlan {
   double eval_fraction_ = 0;
 };
 
+// The files of a path, a pattern, or a list of them.
+std::vector<std::filesystem::path> files_in(const Config& list, std::string_view example_pattern);
+// "a.txt and 2 more files".
+std::string name_of_files(const std::vector<std::filesystem::path>& files);
+
 // The label of a sample that has none: ignored where the loss can ignore one, else zero.
 void write_absent_label(DataNeeds::Labels kind, void* target);
 
 Data open_array_data(const DataRequest& request);
+Data open_csv_data(const DataRequest& request);
 Data open_image_data(const DataRequest& request);
 Data open_text_data(const DataRequest& request);
 
 NewInputs open_array_inputs(const DataRequest& request, const std::filesystem::path& input);
+NewInputs open_csv_inputs(const DataRequest& request, const std::filesystem::path& input);
 NewInputs open_image_inputs(const DataRequest& request, const std::filesystem::path& input);
 NewInputs open_text_inputs(const DataRequest& request, const std::filesystem::path& input);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "core/base/error.h"
 #include "core/data/dataset.h"
@@ -17,7 +18,7 @@ struct Format {
 constexpr std::array kFormats{
     Format{"idx", open_array_data, open_array_inputs},    Format{"npy", open_array_data, open_array_inputs},
     Format{"images", open_image_data, open_image_inputs}, Format{"text", open_text_data, open_text_inputs},
-    Format{"jsonl", open_text_data, open_text_inputs},
+    Format{"jsonl", open_text_data, open_text_inputs},    Format{"csv", open_csv_data, open_csv_inputs},
 };
 
 const Format& format_of(const Config& section) {
@@ -34,15 +35,38 @@ void expect_same_shape(const Data& data, std::string_view part, const TensorSpec
       data.eval->source(), part, to_string(eval.shape), data.train->source(), to_string(train.shape));
 }
 
+constexpr const char* kWarningsFile = "data_warnings.txt";
+
+std::vector<std::string> warnings_of(const Data& data) {
+  std::vector<std::string> all = data.train->warnings();
+  if (data.eval) std::ranges::move(data.eval->warnings(), std::back_inserter(all));
+  return all;
+}
+
 }  // namespace
 
+std::string first_warnings(const Data& data) {
+  constexpr std::size_t kMostShown = 10;
+  const std::vector<std::string> all = warnings_of(data);
+  std::string text;
+  for (std::size_t i = 0; i < std::min(all.size(), kMostShown); ++i) text += "\nwarning: " + all[i];
+  if (all.size() <= kMostShown) return text;
+  return fmt::format("{}\nwarning: and {} more, which the output folder's {} lists when the job ends.", text,
+                     all.size() - kMostShown, kWarningsFile);
+}
+
 Data open_data(const Config& section, const DataNeeds& needs) {
-  Data data = format_of(section).open({section, needs});
+  const Format& format = format_of(section);
+  if (needs.table && format.name != "csv") section["format"].fail("must be csv for the model wide_deep.");
+  Data data = format.open({section, needs});
   data.shuffle = section["shuffle"].flag_or(true);
   if (data.eval) {
     expect_same_shape(data, "input", data.train->input_spec(), data.eval->input_spec());
     expect_same_shape(data, "label", data.train->label_spec(), data.eval->label_spec());
   }
+  std::string warnings;
+  for (const std::string& warning : warnings_of(data)) warnings += warning + '\n';
+  if (!warnings.empty()) data.artifacts.push_back({kWarningsFile, std::move(warnings)});
   return data;
 }
 

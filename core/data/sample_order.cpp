@@ -5,6 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/base/hash.h"
+#include "core/data/dataset.h"
 #include "kernels/philox.h"
 
 namespace trainrun {
@@ -32,6 +33,24 @@ std::int64_t shuffled_index(std::int64_t position, std::int64_t size, std::uint6
     }
   } while (value >= limit);
   return static_cast<std::int64_t>(value);
+}
+
+std::int64_t block_shuffled_index(std::int64_t position, std::int64_t size, ShuffleBlocks blocks,
+                                  std::uint64_t seed, std::int64_t epoch) {
+  const std::int64_t window = blocks.samples * blocks.in_window;
+  const std::int64_t first = position / window * window;
+  const std::uint64_t window_seed = philox(random_key(seed, "shuffle windows"), first, epoch).word[0];
+  const std::int64_t mixed =
+      first + shuffled_index(position - first, std::min(window, size - first), window_seed, epoch);
+  const std::int64_t whole_blocks = size / blocks.samples;
+  // A short last block stays in the last window.
+  if (mixed / blocks.samples == whole_blocks) return mixed;
+  return shuffled_index(mixed / blocks.samples, whole_blocks, seed, epoch) * blocks.samples +
+         mixed % blocks.samples;
+}
+
+std::int64_t Dataset::shuffled(std::int64_t position, std::uint64_t seed, std::int64_t epoch) const {
+  return shuffled_index(position, size(), seed, epoch);
 }
 
 }  // namespace trainrun

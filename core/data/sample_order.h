@@ -8,4 +8,13 @@ namespace trainrun {
 // alone, and takes no memory.
 std::int64_t shuffled_index(std::int64_t position, std::int64_t size, std::uint64_t seed, std::int64_t epoch);
 
+struct ShuffleBlocks {
+  std::int64_t samples = 0;    // consecutive ones in a block
+  std::int64_t in_window = 0;  // blocks
+};
+
+// Likewise, but only one window of randomly chosen blocks is in use at a time, so only it need be in memory.
+std::int64_t block_shuffled_index(std::int64_t position, std::int64_t size, ShuffleBlocks blocks,
+                                  std::uint64_t seed, std::int64_t epoch);
+
 }  // namespace trainrun

@@ -5,7 +5,6 @@
 #include "core/data/token_dataset.h"
 #include "core/data/tokenize_files.h"
 #include "core/data/tokenizer_choice.h"
-#include "core/io/file_pattern.h"
 
 namespace trainrun {
 namespace {
@@ -13,22 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using Tokens = std::shared_ptr<const TokenFile>;
 
-std::vector<fs::path> files_of(const Config& list) {
-  std::vector<fs::path> files;
-  for (const Config& item : list.items()) {
-    const fs::path path = item.path();
-    std::error_code absent;
-    if (fs::is_directory(path, absent)) {
-      item.fail(fmt::format("is a folder. Name its files with a pattern, such as \"{}\".",
-                            (path / "*.txt").string()));
-    }
-    const std::vector<fs::path> matches = has_wildcard(path) ? matching_files(path) : std::vector{path};
-    if (matches.empty()) item.fail(fmt::format("is {}, which matches no file.", path.string()));
-    files.insert(files.end(), matches.begin(), matches.end());
-  }
-  if (files.empty()) list.fail("names no file.");
-  return files;
-}
+constexpr std::string_view kUsualFiles = "*.txt";
 
 std::int64_t read_length(const Config& key, std::int64_t positions) {
   constexpr std::int64_t kLongestDefault = 1024;
@@ -160,7 +144,7 @@ Data open_text_data(const DataRequest& request) {
   TextFormat format(request);
   Data data;
   if (!request.run || plan.holds_out()) {
-    const Tokens tokens = format.tokenize(files_of(plan.train()));
+    const Tokens tokens = format.tokenize(files_in(plan.train(), kUsualFiles));
     const Range all = format.whole_sequence(*tokens, {0, format.extent(*tokens)});
     const std::int64_t boundary = plan.first_held_out(all.end, tokens->source());
     if (!request.run) data.train = format.dataset(tokens, format.whole_sequence(*tokens, {0, boundary}));
@@ -168,7 +152,7 @@ Data open_text_data(const DataRequest& request) {
       data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {boundary, all.end}));
   }
   if (plan.eval().present()) {
-    const Tokens tokens = format.tokenize(files_of(plan.eval()));
+    const Tokens tokens = format.tokenize(files_in(plan.eval(), kUsualFiles));
     data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {0, format.extent(*tokens)}));
   }
   data.artifacts = format.take_artifacts();

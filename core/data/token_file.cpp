@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/data/formats.h"
 #include "core/io/cache.h"
 
 namespace trainrun {
@@ -85,11 +86,7 @@ std::int64_t TokenFile::record_with(std::int64_t token) const {
   return std::ranges::upper_bound(records_, token, {}, &TokenRecord::end) - records_.begin();
 }
 
-std::string TokenFile::source() const {
-  std::string first = files_.front().string();
-  if (files_.size() == 1) return first;
-  return fmt::format("{} and {} more {}", first, files_.size() - 1, files_.size() == 2 ? "file" : "files");
-}
+std::string TokenFile::source() const { return name_of_files(files_); }
 
 std::string TokenFile::record_place(std::int64_t record) const {
   const std::string file = files_[records_[record].file].string();

@@ -39,6 +39,7 @@ std::unique_ptr<Model> read_model(const Config& section);
 Config::Names model_keys(Config::Names own);
 
 std::unique_ptr<Model> read_sequential(const Config& section);
+std::unique_ptr<Model> read_wide_deep(const Config& section);
 std::unique_ptr<Model> read_gpt2(const Config& section);
 std::unique_ptr<Model> read_llama(const Config& section);
 

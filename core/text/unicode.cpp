@@ -85,6 +85,13 @@ std::string_view without_trailing_space(std::string_view text) {
   return text;
 }
 
+std::string to_lower(std::string_view text) {
+  std::string lower;
+  while (!text.empty())
+    append_character(lower, utf8proc_tolower(static_cast<utf8proc_int32_t>(take_character(text))));
+  return lower;
+}
+
 // In three steps, because utf8proc_map takes quadratic time to order a long run of combining marks.
 std::string to_nfc(std::string_view text) {
   if (std::ranges::all_of(text, is_ascii)) return std::string(text);

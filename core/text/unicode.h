@@ -20,5 +20,6 @@ void append_character(std::string& text, char32_t character);
 std::string_view without_leading_space(std::string_view text);
 std::string_view without_trailing_space(std::string_view text);
 std::string to_nfc(std::string_view text);
+std::string to_lower(std::string_view text);
 
 }  // namespace trainrun

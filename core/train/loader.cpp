@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/data/sample_order.h"
-
 namespace trainrun {
 
 BatchSequence BatchSequence::once_through(const Dataset& dataset, std::int64_t batch_size) {
@@ -81,7 +79,7 @@ void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) cons
   const std::size_t label_bytes = label_count * sizeof(float);
   const auto sample_at = [&](std::int64_t position) {
     position += request.positions.begin;
-    return sequence_.shuffle ? shuffled_index(position, dataset.size(), seed, request.epoch) : position;
+    return sequence_.shuffle ? dataset.shuffled(position, seed, request.epoch) : position;
   };
 
   // Every rank weighs the whole batch for itself, which spares the step a collective.

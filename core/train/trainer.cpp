@@ -114,7 +114,8 @@ std::string check_training_job(const Config& job, const Topology& topology) {
                      job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(),
                      setup.steps,
                      topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
-                     device, fmt::join(layout, " x "));
+                     device, fmt::join(layout, " x ")) +
+         first_warnings(setup.data);
 }
 
 void train(Session& session) { Trainer(session).run(); }

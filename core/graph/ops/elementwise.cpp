@@ -91,6 +91,8 @@ std::vector<Factor> reshape_factors(const Attributes& attributes, const Specs& i
 Specs narrow_shapes(const Attributes& attributes, const Specs& inputs) {
   TensorSpec slab = inputs[0];
   slab.shape.at(attributes.integer("dimension")) = attributes.integer("length");
+  // The kernel copies bytes, so this reads the numbers that a sample keeps beside its ids.
+  if (attributes.flag("as_f32")) slab.dtype = DType::f32;
   return {slab};
 }
 

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/data/dataset.h"
+
+namespace trainrun {
+
+inline constexpr std::size_t kMaxTableColumns = 1 << 16;
+
+// What the job says about the columns of a table.
+struct TableColumns {
+  struct Categorical {
+    std::string name;
+    std::int64_t buckets = 0;  // 0 for a vocabulary
+  };
+  struct Numeric {
+    std::string name;
+    bool log1p = false;
+  };
+  enum class LabelKind : std::uint8_t { absent, name, number, probability };
+
+  // Reads all but the features, so that a header can be looked for.
+  TableColumns(const Config& section, DataNeeds::Labels labels);
+  void read_features(const Config& section);
+
+  // The features, and then the label unless it is absent.
+  std::vector<std::string> wanted() const;
+  bool is_missing(std::string_view cell) const;
+  // Everything on which the parsed cells depend.
+  std::string recipe() const;
+
+  std::string label;
+  LabelKind label_kind = LabelKind::name;
+  std::vector<std::string> positive;
+  std::vector<Categorical> categorical;
+  std::vector<Numeric> numeric;
+  // Each holds indexes into `categorical`.
+  std::vector<std::vector<std::size_t>> crosses;
+  std::int64_t cross_buckets = 0;
+
+  // Those of a file that has no header.
+  std::vector<std::string> all_names;
+  std::vector<std::string> missing;
+  bool decimal_comma = false;
+  std::int64_t max_bad_rows = 0;
+};
+
+// Column names are the same in any letter case.
+bool is_same_name(std::string_view a, std::string_view b);
+
+// A finite number that fills the cell.
+std::optional<double> parse_number(std::string_view cell, bool decimal_comma = false);
+// Whole numbers are spelt one way, so that 1.0 is the label 1.
+std::string label_spelling(std::string_view cell, bool decimal_comma = false);
+// A cell as messages show it.
+std::string quoted_cell(std::string_view cell);
+
+}  // namespace trainrun

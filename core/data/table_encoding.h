@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/data/table_file.h"
+
+namespace trainrun {
+
+// What training learns from the columns. It is saved with the model, so that later rows are read alike.
+struct TableEncoding {
+  struct Scale {
+    double mean = 0;
+    double deviation = 1;
+  };
+
+  // From the first `rows` rows.
+  static TableEncoding learn(const TableFile& table, std::int64_t rows, const TableColumns& columns);
+  // Refuses a text that is not for these columns. `source` names it in messages.
+  static TableEncoding from_json(std::string_view text, const TableColumns& columns,
+                                 const std::string& source);
+  std::string to_json(const TableColumns& columns) const;
+
+  // For each categorical column, in byte order; empty if the column is hashed.
+  std::vector<std::vector<std::string>> categories;
+  std::vector<Scale> scales;
+  // In the order of the classes; empty if labels are numbers.
+  std::vector<std::string> labels;
+};
+
+// Which class each label is.
+class LabelClasses {
+ public:
+  LabelClasses(std::vector<std::string> trained, std::vector<std::string> positive);
+
+  std::optional<std::int32_t> class_of(const std::string& label) const;
+  // Whether it is a positive label, or one but for letter case and a final full stop.
+  bool resembles_positive(const std::string& label) const;
+  // Why the label has no class; empty if it has one.
+  std::string objection_to(const std::string& label) const;
+  // Empty if labels are numbers.
+  std::vector<std::string> names() const;
+  // With `positive`, the labels of training that it leaves.
+  std::vector<std::string> negatives() const;
+
+ private:
+  std::vector<std::string> trained_;
+  std::vector<std::string> positive_;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/data/table_columns.h"
+#include "core/io/atomic_file.h"
+
+namespace trainrun {
+
+// A parsed row is four bytes for each wanted column. A category or a label's name is an index into that
+// column's list below, or for a hashed column its hash; a number is a float, and NaN where the cell is empty.
+using TableCell = std::uint32_t;
+
+// What parsing finds besides the rows.
+struct TableNotes {
+  // Each list is in the order of first appearance, and empty for a hashed column.
+  std::vector<std::vector<std::string>> categories;
+  std::vector<std::string> labels;
+  // Where each label first appears.
+  std::vector<std::string> label_places;
+  std::vector<std::string> titles;
+  std::vector<std::string> bad_rows;
+};
+
+// What is wrong with a label's name; empty if nothing is.
+using LabelCheck = std::function<std::string(const std::string&)>;
+
+// Appends the rows of the files to `target`.
+TableNotes parse_table(const std::vector<std::filesystem::path>& files, const TableColumns& columns,
+                       const LabelCheck& check_label, AtomicFile& target);
+
+}  // namespace trainrun
