@@ -108,7 +108,7 @@ def print_ratio(subject: Contender, baseline: Contender) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    subprocess.run([ROOT / "scripts/build", "all", "sgemm_rate"], check=True)
+    subprocess.run([ROOT / "scripts/build", "trainrun", "plugins", "sgemm_rate"], check=True)
     keep_to_two_cores()
     workload = WORKLOADS[arguments.workload]
     with contextlib.ExitStack() as cleanup:
@@ -118,7 +118,12 @@ def compare(arguments: argparse.Namespace) -> None:
         for contender in contenders:
             cleanup.callback(contender.close)
         rate = run_rounds(contenders, arguments.rounds)
-    print_table(workload, contenders, rate)
+        print_table(workload, contenders, rate)
+        for contender in contenders:
+            if arguments.layout and isinstance(contender, Trainrun):
+                planned = contender.planned_mib()
+                share = planned / contender.peak_mib
+                print(f"[{contender.label}]: plan says {planned:.0f} MiB, {share:.0%} of the peak")
     first, *others = contenders
     for other in others:
         if arguments.layout:

@@ -55,17 +55,25 @@ class Trainrun(Contender):
     workers: int
     settings: list[str]
 
-    def train(self) -> tuple[list[float], float]:
-        output = self.folder / "output"
-        command = [str(ROOT / "build/bin/trainrun"), "-c", str(self.folder / "job.yml")]
+    def call(self, *arguments: str) -> str:
+        command = [str(ROOT / "build/bin/trainrun"), *arguments, "-c", str(self.folder / "job.yml")]
         command += ["-w", str(self.workers)]
-        for setting in [*self.settings, f"output={json.dumps(str(output))}"]:
+        for setting in self.settings:
             command += ["--set", setting]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if result.returncode != 0:
             raise BenchError(
                 f"{self.label} ended with status {result.returncode}:\n{result.stdout}{result.stderr}"
             )
+        return result.stdout
+
+    def planned_mib(self) -> float:
+        ranks = json.loads(self.call("plan", "--json"))["ranks"]
+        return float(max(rank["memory_bytes"]["total"] for rank in ranks)) / 2**20
+
+    def train(self) -> tuple[list[float], float]:
+        output = self.folder / "output"
+        self.call("--set", f"output={json.dumps(str(output))}")
         events = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
         step_ms = [event["step_ms"] for event in events if event["event"] == "step"]
         peak_mib = json.loads((output / "summary.json").read_text())["peak_rss_mib"]

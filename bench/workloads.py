@@ -41,7 +41,8 @@ class Workload:
         if self.is_language_model:
             arrays["inputs"] = random.integers(self.model["vocab_size"], size=shape, dtype=np.int32)
         else:
-            arrays["inputs"] = random.random(shape, dtype=np.float32)
+            # Centred, or most ReLUs would die, and their zeros are quicker to multiply.
+            arrays["inputs"] = random.standard_normal(shape, dtype=np.float32)
             arrays["labels"] = random.integers(CLASSES, size=shape[0], dtype=np.int32)
         for role, array in arrays.items():
             np.save(folder / f"{role}.npy", array)

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.h"
@@ -125,6 +126,8 @@ int plan_command(const Arguments& arguments) {
   options.add("--sample-shape", "N,N", sample_shape,
               "The shape of one input, so that the data is not opened");
   if (!options.parse(arguments)) return 0;
+  // Ends quietly when `head` has seen enough.
+  std::signal(SIGPIPE, SIG_DFL);
   const Job job = load_job(job_options);
   (json ? print_json : print_text)(plan_job(job.config, job.topology, parse_shape(sample_shape)));
   return 0;

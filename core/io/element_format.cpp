@@ -38,6 +38,10 @@ template <typename Stored, typename Target>
 void convert_as(const char* source, std::size_t count, bool big_endian, Target* target) {
   // At -O2, GCC vectorises only loops of a known length over memory that cannot overlap.
   constexpr std::size_t kBlock = 16;
+  if (std::is_same_v<Stored, Target> && !big_endian) {
+    std::copy_n(source, count * sizeof(Target), reinterpret_cast<char*>(target));
+    return;
+  }
   std::size_t done = 0;
   if (!big_endian || sizeof(Stored) == 1) {
     for (; done + kBlock <= count; done += kBlock) {

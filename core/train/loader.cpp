@@ -77,17 +77,17 @@ void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) cons
   const std::size_t input_bytes = plan_.sample().input.bytes();
   const std::int64_t label_count = plan_.sample().label ? plan_.sample().label->count() : 0;
   const std::size_t label_bytes = label_count * sizeof(float);
-  const auto sample_at = [&](std::int64_t position) {
-    position += request.positions.begin;
-    return sequence_.shuffle ? dataset.shuffled(position, seed, request.epoch) : position;
-  };
+  std::vector<std::int64_t> sample_at;
+  for (std::int64_t position = request.positions.begin; position < request.positions.end; ++position) {
+    sample_at.push_back(sequence_.shuffle ? dataset.shuffled(position, seed, request.epoch) : position);
+  }
 
   // Every rank weighs the whole batch for itself, which spares the step a collective.
   batch.samples = request.positions.size();
   batch.targets = {};
   std::vector<std::byte> labels(label_bytes);
   for (std::int64_t position = 0; label_count > 0 && position < batch.samples; ++position) {
-    dataset.read_label(sample_at(position), labels.data());
+    dataset.read_label(sample_at[position], labels.data());
     loss.tally(labels.data(), label_count, batch.targets);
   }
 
@@ -99,7 +99,7 @@ void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) cons
     std::byte* label = batch.block + block.labels(micro_batch);
     for (std::int64_t position = own.begin; position < own.end;
          ++position, input += input_bytes, label += label_bytes) {
-      const std::int64_t sample = sample_at(position);
+      const std::int64_t sample = sample_at[position];
       dataset.read_input(sample, augmentation, input);
       if (label_count > 0) dataset.read_label(sample, label);
     }

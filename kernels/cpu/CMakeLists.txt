@@ -5,6 +5,9 @@ pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources EXCLUDE REGEX "/avx2/[^/]*$")
+endif()
 add_library(trainrun_cpu STATIC ${sources})
 target_link_libraries(trainrun_cpu
   PUBLIC trainrun_accelerator

@@ -50,8 +50,13 @@ class Attention {
             io.out(1)[block.statistic_at + row] = max + std::log(sum);
             if (mask_.rate > 0) drop(block, row, batch, p, p);
           }
-          gemm(block.rows, g_.head_size, block.keys, {scores, stride_}, values(io, block),
-               io.out(0) + block.output_at, width_);
+          gemm({block.rows,
+                g_.head_size,
+                block.keys,
+                {scores, stride_},
+                values(io, block),
+                io.out(0) + block.output_at,
+                width_});
         });
       }
     });
@@ -110,8 +115,14 @@ class Attention {
   }
 
   void score(const Operands& io, const Block& block, const BatchState& batch, float* scores) const {
-    gemm(block.rows, block.keys, g_.head_size, queries(io, block), keys(io, block).transpose(), scores,
-         stride_, false, g_.scale);
+    gemm({block.rows,
+          block.keys,
+          g_.head_size,
+          queries(io, block),
+          keys(io, block).transpose(),
+          scores,
+          stride_,
+          {.factor = g_.scale}});
     for (std::int64_t row = 0; g_.causal && row < block.rows; ++row) {
       const std::int64_t visible = std::min(block.keys, batch.position + block.first + row + 1);
       std::fill(scores + row * stride_ + visible, scores + row * stride_ + block.keys, kMasked);
@@ -134,7 +145,7 @@ class Attention {
     float* kept = mask_.rate > 0 ? dp + tile() : p;
 
     score(io, block, batch, p);
-    gemm(block.rows, block.keys, g_.head_size, dy, values(io, block).transpose(), dp, stride_);
+    gemm({block.rows, block.keys, g_.head_size, dy, values(io, block).transpose(), dp, stride_});
     for (std::int64_t row = 0; row < block.rows; ++row) {
       const std::int64_t at = row * stride_;
       rows().exp_shifted(p + at, log_sums[row], p + at, block.keys);
@@ -147,12 +158,29 @@ class Attention {
       const float expected = rows().dot(dy.data + row * width_, y + row * width_, g_.head_size);
       rows().softmax_grad(p + at, dp + at, expected, g_.scale, block.keys);
     }
-    gemm(block.rows, g_.head_size, block.keys, {dp, stride_}, keys(io, block), io.out(0) + block.query_at,
-         g_.query_stride);
-    gemm(block.keys, g_.head_size, block.rows, {dp, stride_, true}, queries(io, block),
-         io.out(operand(1)) + block.key_at, g_.kv_stride, accumulate);
-    gemm(block.keys, g_.head_size, block.rows, {kept, stride_, true}, dy, io.out(operand(2)) + block.value_at,
-         g_.kv_stride, accumulate);
+    gemm({block.rows,
+          g_.head_size,
+          block.keys,
+          {dp, stride_},
+          keys(io, block),
+          io.out(0) + block.query_at,
+          g_.query_stride});
+    gemm({block.keys,
+          g_.head_size,
+          block.rows,
+          {dp, stride_, true},
+          queries(io, block),
+          io.out(operand(1)) + block.key_at,
+          g_.kv_stride,
+          {.accumulate = accumulate}});
+    gemm({block.keys,
+          g_.head_size,
+          block.rows,
+          {kept, stride_, true},
+          dy,
+          io.out(operand(2)) + block.value_at,
+          g_.kv_stride,
+          {.accumulate = accumulate}});
   }
 
   AttentionGeometry g_;

@@ -5,17 +5,64 @@
 
 #include <stdexcept>
 
-namespace trainrun::cpu {
+#include "kernels/cpu/avx2/products.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd/elementwise.h"
 
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, Matrix a, Matrix b, float* c, std::int64_t c_stride,
-          bool accumulate, float factor) {
-  const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, factor, a.data, a.stride,
-                 b.data, b.stride, accumulate ? 1 : 0, c, c_stride);
-  if (status != dnnl_success) {
-    throw std::runtime_error(fmt::format("oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k,
-                                         n, static_cast<int>(status)));
+namespace trainrun::cpu {
+namespace {
+
+// Gives each thread one block of c, as square as their number allows.
+[[maybe_unused]] void share_among_threads(const Product& p, void (*multiply)(const Product&)) {
+  constexpr std::int64_t kWorthAThread = 1 << 18;
+  constexpr std::int64_t kLine = 16;
+  const std::int64_t threads = std::clamp<std::int64_t>(p.m * p.n * p.k / kWorthAThread, 1, thread_count());
+  const auto border = [&](std::int64_t down) { return p.m / down + p.n / (threads / down); };
+  std::int64_t down = 1;
+  for (std::int64_t other = 2; other <= threads; ++other) {
+    if (threads % other == 0 && border(other) < border(down)) down = other;
   }
+  parallel_for(threads, kWorthAThread, [&](std::int64_t block) {
+    const Range rows = even_part(p.m, down, block % down);
+    const Range lines = even_part(ceil_div(p.n, kLine), threads / down, block / down);
+    const std::int64_t column = lines.begin * kLine;
+    if (rows.size() == 0 || lines.size() == 0) return;
+    Epilogue epilogue = p.epilogue;
+    if (epilogue.bias != nullptr) epilogue.bias += column;
+    multiply({rows.size(), std::min(p.n, lines.end * kLine) - column, p.k, p.a.from(rows.begin, 0),
+              p.b.from(0, column), p.c + rows.begin * p.c_stride + column, p.c_stride, epilogue});
+  });
+}
+
+}  // namespace
+
+void gemm_onednn(const Product& p) {
+  const Epilogue& epilogue = p.epilogue;
+  const dnnl_status_t status =
+      dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, epilogue.factor,
+                 p.a.data, p.a.stride, p.b.data, p.b.stride, epilogue.accumulate ? 1 : 0, p.c, p.c_stride);
+  if (status != dnnl_success) {
+    throw std::runtime_error(fmt::format("oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", p.m,
+                                         p.k, p.k, p.n, static_cast<int>(status)));
+  }
+  if (epilogue.bias == nullptr && !epilogue.relu) return;
+  const Elementwise& simd = elementwise();
+  parallel_for(p.m, p.n, [&](std::int64_t row) {
+    float* values = p.c + row * p.c_stride;
+    if (epilogue.bias != nullptr) simd.add(values, epilogue.bias, values, p.n);
+    if (epilogue.relu) simd.activate(Activation::relu, values, values, p.n);
+  });
+}
+
+void gemm(const Product& product) {
+#ifdef __x86_64__
+  static const bool ours = avx2::is_available() && !__builtin_cpu_supports("avx512f");
+  if (ours && product.k > 0) {
+    return share_among_threads(
+        product, avx2::is_worth_skipping_zeros(product) ? avx2::multiply_sparse : avx2::multiply_dense);
+  }
+#endif
+  gemm_onednn(product);
 }
 
 }  // namespace trainrun::cpu

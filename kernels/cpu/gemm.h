@@ -11,10 +11,32 @@ struct Matrix {
   bool transposed = false;
 
   Matrix transpose() const { return {data, stride, !transposed}; }
+  // The part that starts at this place.
+  Matrix from(std::int64_t row, std::int64_t column) const {
+    return {data + (transposed ? column * stride + row : row * stride + column), stride, transposed};
+  }
 };
 
-// c[m, n] = factor a[m, k] b[k, n], added to c if `accumulate`. Inside a parallel loop it uses one thread.
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, Matrix a, Matrix b, float* c, std::int64_t c_stride,
-          bool accumulate = false, float factor = 1);
+// What becomes of a product, in this order.
+struct Epilogue {
+  bool accumulate = false;  // adds what c held, after the factor
+  float factor = 1;
+  const float* bias = nullptr;  // one for each column
+  bool relu = false;
+};
+
+// c[m, n] = a[m, k] b[k, n]
+struct Product {
+  std::int64_t m, n, k;
+  Matrix a, b;
+  float* c;
+  std::int64_t c_stride;
+  Epilogue epilogue;
+};
+
+// Inside a parallel loop it uses one thread.
+void gemm(const Product& product);
+// What that is on all processors but those whose widest vectors are AVX2's.
+void gemm_onednn(const Product& product);
 
 }  // namespace trainrun::cpu

@@ -55,13 +55,23 @@ class CrossEntropy {
             row_loss(io, chunk.begin + row, logits + row * width_, gradient + row * width_);
       });
       if (linear_ && input_grad_) {
-        gemm(chunk.size(), depth_, width_, {gradient, width_}, {io.in(1), depth_},
-             io.out(1) + chunk.begin * depth_, depth_);
+        gemm({chunk.size(),
+              depth_,
+              width_,
+              {gradient, width_},
+              {io.in(1), depth_},
+              io.out(1) + chunk.begin * depth_,
+              depth_});
       }
       if (weight_grad_) {
-        gemm(width_, depth_, chunk.size(), {gradient, width_, true},
-             {io.in(0) + chunk.begin * depth_, depth_}, io.out(input_grad_ ? 2 : 1), depth_,
-             accumulate_ || chunk.begin > 0);
+        gemm({width_,
+              depth_,
+              chunk.size(),
+              {gradient, width_, true},
+              {io.in(0) + chunk.begin * depth_, depth_},
+              io.out(input_grad_ ? 2 : 1),
+              depth_,
+              {.accumulate = accumulate_ || chunk.begin > 0}});
       }
     });
   }
@@ -77,7 +87,7 @@ class CrossEntropy {
       const Range chunk{first, std::min(rows_, first + chunk_)};
       const float* x = io.in(0) + first * depth_;
       if (linear_)
-        gemm(chunk.size(), width_, depth_, {x, depth_}, {io.in(1), depth_, true}, io.workspace(), width_);
+        gemm({chunk.size(), width_, depth_, {x, depth_}, {io.in(1), depth_, true}, io.workspace(), width_});
       body(chunk, linear_ ? io.workspace() : x, io.workspace());
     }
   }

@@ -25,15 +25,14 @@ Routine matmul(const KernelSpec& spec) {
       parallel_spans(size.m * size.n, 1,
                      [&](std::int64_t at, std::int64_t n) { std::copy_n(addend + at, n, c + at); });
     }
-    gemm(size.m, size.n, size.k, {io.in(0), a_stride, size.transpose_a},
-         {io.in(1), b_stride, size.transpose_b}, c, size.n, accumulate || has_addend);
-    if (!has_bias && !relu) return;
-    const Elementwise& simd = elementwise();
-    parallel_for(size.m, size.n, [&](std::int64_t row) {
-      float* values = c + row * size.n;
-      if (has_bias) simd.add(values, io.in(2), values, size.n);
-      if (relu) simd.activate(Activation::relu, values, values, size.n);
-    });
+    gemm({size.m,
+          size.n,
+          size.k,
+          {io.in(0), a_stride, size.transpose_a},
+          {io.in(1), b_stride, size.transpose_b},
+          c,
+          size.n,
+          {.accumulate = accumulate || has_addend, .bias = has_bias ? io.in(2) : nullptr, .relu = relu}});
   }};
 }
 

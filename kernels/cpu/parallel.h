@@ -9,6 +9,7 @@ namespace trainrun::cpu {
 
 // Sets the threads that work started by the calling thread may use, in our kernels and in oneDNN's.
 void use_threads(int threads);
+// 1 inside a parallel loop.
 int thread_count();
 
 // Runs `body(context, thread)` on `threads` threads.
