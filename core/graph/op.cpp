@@ -2,7 +2,7 @@
 
 namespace trainrun {
 
-const Op* find_op(const std::string& name) {
+const OpTable& all_ops() {
   static const OpTable table = [] {
     OpTable all;
     for (const auto add : {add_attention_ops, add_collective_ops, add_elementwise_ops, add_image_ops,
@@ -11,8 +11,12 @@ const Op* find_op(const std::string& name) {
     }
     return all;
   }();
-  const auto found = table.find(name);
-  return found == table.end() ? nullptr : &found->second;
+  return table;
+}
+
+const Op* find_op(const std::string& name) {
+  const auto found = all_ops().find(name);
+  return found == all_ops().end() ? nullptr : &found->second;
 }
 
 const Op& traits_of(const std::string& name) {

@@ -69,6 +69,7 @@ struct Op {
 
 using OpTable = std::map<std::string, Op>;
 
+const OpTable& all_ops();
 const Op* find_op(const std::string& name);
 // An op without an entry has no traits.
 const Op& traits_of(const std::string& name);

@@ -11,8 +11,9 @@ Specs loss_shapes(const Attributes& /*attributes*/, const Specs& inputs) {
 }
 
 ValueId loss_gradient(Backward& b, int input) {
-  return input == 0 ? b.extra_output("input_grad", b.input_spec(0))
-                    : b.extra_output("weight_grad", as_f32(b.input_spec(1)));
+  if (input == 1) return b.extra_output("weight_grad", as_f32(b.input_spec(1)));
+  // Only the weight's gradient can accumulate. Behind a view, this one is never bound to a parameter's.
+  return b.graph.view(b.extra_output("input_grad", b.input_spec(0)), b.input_spec(0).shape);
 }
 
 std::vector<Factor> cross_entropy_factors(const Attributes& attributes, const Specs& inputs) {

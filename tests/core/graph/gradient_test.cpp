@@ -1,0 +1,351 @@
+// Checks each op's gradient against finite differences, through the passes and the executor of a real step.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "core/graph/exchange.h"
+#include "core/graph/op.h"
+#include "core/graph/passes.h"
+#include "core/models/builder.h"
+#include "core/runtime/executor.h"
+#include "kernels/cpu/cpu_accelerator.h"
+#include "kernels/loss_math.h"
+#include "tests/support/jobs.h"
+
+namespace trainrun::testing {
+namespace {
+
+constexpr std::int64_t kSamples = 3;
+// The inputs of a case lie farther than this from zero and from each other, so no difference crosses a kink.
+constexpr float kStep = 0.004F;
+
+// Every real operand is a parameter, so that its gradient comes out.
+struct Subject {
+  Graph graph;
+  ValueId batch = graph.batch = graph.add_value(opaque_spec<BatchState>(), Storage::batch);
+  ModelBuilder layers{graph, Mode::train, DType::f32, 1, 0};
+  TensorSpec ids_spec{DType::i32, {0}};
+  TensorSpec labels_spec;
+  std::int64_t id_limit = 1;
+  std::int64_t classes = 0;
+  bool binary = false;
+
+  ValueId x(const Shape& shape) { return layers.weight(std::to_string(graph.parameters.size()), shape, {}); }
+  ValueId op(const std::string& name, const Values& inputs, const Attributes& attributes = {}) {
+    return graph.add(name, inputs, attributes);
+  }
+  ValueId ids(const Shape& shape, std::int64_t limit) {
+    id_limit = limit;
+    return graph.add_value(ids_spec = {DType::i32, shape}, Storage::inputs);
+  }
+  ValueId cross_entropy(ValueId scores, const Attributes& attributes = {}) {
+    classes = graph.spec(scores).columns();
+    labels_spec = {DType::i32, {graph.spec(scores).rows()}};
+    return op("cross_entropy", {scores, graph.add_value(labels_spec, Storage::labels), batch},
+              attributes.with("classes", classes));
+  }
+  ValueId pointwise_loss(ValueId scores, bool is_binary) {
+    binary = is_binary;
+    labels_spec = graph.spec(scores);
+    return op("pointwise_loss", {scores, graph.add_value(labels_spec, Storage::labels), batch},
+              {{"binary", binary ? 1 : 0}});
+  }
+};
+
+using Build = std::function<ValueId(Subject&)>;
+
+// The squared error against random targets follows whatever does not end in a loss.
+void build_graph(Subject& subject, const Build& build) {
+  const ValueId result = build(subject);
+  subject.graph.output = subject.labels_spec.shape.empty() ? subject.pointwise_loss(result, false) : result;
+}
+
+// A step of two micro-batches, the second of which accumulates and ends in padding.
+class Step {
+ public:
+  Step(const Build& build, bool recompute) {
+    build_graph(subject_, build);
+    prepare_for_lowering(subject_.graph, {true, recompute});
+    program_ =
+        lower(subject_.graph, accumulation_schedule(2, true),
+              {true, 2, 0, [&](const KernelSpec& spec) { return runtime_.kernel(spec).workspace_bytes(); }});
+    weights_.emplace(runtime_, subject_.graph.parameters, DType::f32);
+    block_.emplace(2, subject_.ids_spec, subject_.labels_spec);
+    memory_ = {&*weights_, &*block_, runtime_.allocate(block_->bytes()),
+               runtime_.allocate(program_.arena_bytes)};
+    memory_.gradients =
+        reinterpret_cast<float*>(runtime_.allocate(program_.gradient_elements * sizeof(float)));
+    executor_.emplace(runtime_, program_, memory_);
+    for (int index = 0; index < std::ssize(parameters()); ++index) fill_weight(index);
+    for (const int micro_batch : {0, 1}) fill_batch(micro_batch);
+  }
+
+  const std::vector<Parameter>& parameters() const { return subject_.graph.parameters; }
+
+  std::vector<double> gradient(int parameter) {
+    loss();
+    if (program_.gradient_offsets[parameter] == kNone) return {};
+    const float* values = memory_.gradients + program_.gradient_offsets[parameter];
+    return {values, values + element_count(parameters()[parameter].shape)};
+  }
+
+  std::vector<double> finite_differences(int parameter) {
+    std::vector<double> slopes(element_count(parameters()[parameter].shape));
+    for (std::size_t index = 0; index < slopes.size(); ++index) {
+      float& weight = weights_->master(parameter)[index];
+      const float middle = weight;
+      weight = middle + kStep;
+      const double above = loss();
+      weight = middle - kStep;
+      slopes[index] = (above - loss()) / (2 * kStep);
+      weight = middle;
+    }
+    return slopes;
+  }
+
+ private:
+  double loss() {
+    auto* totals = new (memory_.batch + BatchBlock::kTotals) StepTotals();
+    executor_->enqueue([](int /*bucket*/) {});
+    return totals->loss;
+  }
+
+  // A shuffled grid over (-1.5, 1.5).
+  void fill_weight(int parameter) {
+    const std::int64_t count = element_count(parameters()[parameter].shape);
+    float* values = weights_->master(parameter);
+    const float spacing = 3.0F / static_cast<float>(count + 1);
+    ASSERT_GT(spacing, 2 * kStep);
+    for (std::int64_t index = 0; index < count; ++index) {
+      const std::int64_t place = index - count / 2;
+      values[index] = (static_cast<float>(place) + 0.5F) * spacing;
+    }
+    std::shuffle(values, values + count, random_);
+  }
+
+  void fill_batch(int micro_batch) {
+    new (memory_.batch + BatchBlock::state(micro_batch))
+        BatchState{.valid = static_cast<std::int32_t>(kSamples) - micro_batch,
+                   .first_sample = static_cast<std::int32_t>(kSamples) * micro_batch,
+                   .step = 1,
+                   .loss_scale = 0.3F};
+    const auto below = [&](std::int64_t limit) { return static_cast<std::int32_t>(random_() % limit); };
+    std::generate_n(reinterpret_cast<std::int32_t*>(memory_.batch + block_->inputs(micro_batch)),
+                    subject_.ids_spec.count(), [&] { return below(subject_.id_limit); });
+    std::byte* labels = memory_.batch + block_->labels(micro_batch);
+    for (std::int64_t index = 0; index < subject_.labels_spec.count(); ++index) {
+      const bool ignored = index == 1;
+      if (subject_.classes > 0) {
+        reinterpret_cast<std::int32_t*>(labels)[index] = ignored ? kIgnoredTarget : below(subject_.classes);
+      } else {
+        reinterpret_cast<float*>(labels)[index] =
+            ignored && subject_.binary ? kIgnoredTarget : static_cast<float>(below(100)) / 100;
+      }
+    }
+  }
+
+  std::mt19937 random_{1};
+  Subject subject_;
+  Program program_;
+  RankRuntime runtime_{cpu_accelerator().open({}), {.node_of_rank = {0}}, {{1}}};
+  std::optional<ParameterStore> weights_;
+  std::optional<BatchBlock> block_;
+  ProgramMemory memory_;
+  std::optional<Executor> executor_;
+};
+
+Build unary(const std::string& op, const Shape& shape, const Attributes& attributes = {}) {
+  return [=](Subject& s) { return s.op(op, {s.x(shape)}, attributes); };
+}
+
+Build binary(const std::string& op, const Shape& a, const Shape& b, const Attributes& attributes = {}) {
+  return [=](Subject& s) { return s.op(op, {s.x(a), s.x(b)}, attributes); };
+}
+
+Build activation(Activation kind) {
+  return unary("activation", {kSamples, 19}, {{"kind", static_cast<int>(kind)}});
+}
+
+Attributes window(const Shape& kernel, const Shape& stride, const Shape& padding) {
+  return {{"kernel", kernel}, {"stride", stride}, {"padding", padding}, {"groups", 1}};
+}
+
+Build batch_norm(const Shape& shape) {
+  return [=](Subject& s) {
+    const Shape channels{shape.back()};
+    return s.op("batch_norm",
+                {s.x(shape), s.x(channels), s.x(channels), s.layers.statistic("mean", channels, 0),
+                 s.layers.statistic("variance", channels, 1)},
+                {{"eps", 1e-5}, {"momentum", 0.1}, {"training", 1}});
+  };
+}
+
+// With one rank every collective copies, which leaves the views and regrouping around it to check.
+Build exchange(Collective forward, Collective backward, int dimension) {
+  const Exchange how{.forward = forward, .backward = backward, .dimension = dimension, .bounds = {0, 5}};
+  return unary("exchange", {kSamples, 5, 2}, how.to_attributes());
+}
+
+ValueId attend(Subject& s, std::int64_t length, const AttentionSpec& layer, std::int64_t head_size) {
+  const auto heads = [&](std::int64_t count) { return s.x({kSamples, length, count * head_size}); };
+  return s.layers.attention({heads(layer.heads), heads(layer.kv_heads), heads(layer.kv_heads)}, "a", layer);
+}
+
+const std::map<std::string, Build>& cases() {
+  const Shape image{kSamples, 5, 4, 4};
+  static const std::map<std::string, Build> table{
+      {"relu", activation(Activation::relu)},
+      {"gelu", activation(Activation::gelu)},
+      {"gelu_tanh", activation(Activation::gelu_tanh)},
+      {"tanh", activation(Activation::tanh)},
+      {"sigmoid", activation(Activation::sigmoid)},
+      {"silu", activation(Activation::silu)},
+      {"swiglu", binary("swiglu", {kSamples, 19}, {kSamples, 19})},
+      {"add", binary("add", {kSamples, 7}, {kSamples, 7})},
+      {"add_bias", binary("add", {kSamples, 2, 7}, {7})},
+      {"add_positions", binary("add", {kSamples, 2, 7}, {2, 7})},
+      {"add_to_itself",
+       [](Subject& s) {
+         const ValueId x = s.layers.activate(s.x({kSamples, 7}), Activation::tanh);
+         return s.op("add", {x, x});
+       }},
+      {"dropout",
+       [](Subject& s) {
+         return s.layers.dropout(s.x({kSamples, 3, 7}), "d", 0.4);
+       }},
+      {"reshape", unary("reshape", {kSamples, 2, 6}, {{"sample_shape", Shape{3, 4}}})},
+      {"narrow", unary("narrow", {kSamples, 6, 2}, {{"dimension", 1}, {"begin", 2}, {"length", 3}})},
+      {"transpose", unary("transpose", {kSamples, 2, 3, 5})},
+      {"transpose_to_front", unary("transpose", {kSamples, 2, 3, 5}, {{"to_front", 1}})},
+
+      {"matmul", binary("matmul", {kSamples, 2, 5}, {5, 7})},
+      {"matmul_transposed", binary("matmul", {kSamples, 5}, {7, 5}, {{"transpose_b", 1}})},
+      {"matmul_with_fused_bias_and_residual",
+       [](Subject& s) {
+         const ValueId x = s.layers.activate(s.x({kSamples, 5}), Activation::tanh);
+         return s.layers.add(x, s.layers.linear(s.layers.layer_norm(x, "n", 1e-5), "l", {5}));
+       }},
+      {"embedding",
+       [](Subject& s) {
+         return s.op("embedding", {s.ids({kSamples, 4}, 6), s.x({7, 5})});
+       }},
+      {"embedding_shard",
+       [](Subject& s) {
+         return s.op("embedding", {s.ids({kSamples, 4}, 9), s.x({4, 5})}, {{"first_id", 3}});
+       }},
+
+      {"layer_norm",
+       [](Subject& s) {
+         return s.layers.layer_norm(s.x({kSamples, 2, 19}), "n", 1e-5);
+       }},
+      {"rms_norm",
+       [](Subject& s) {
+         return s.layers.rms_norm(s.x({kSamples, 2, 19}), "n", 0.1);
+       }},
+      {"batch_norm_of_features", batch_norm({kSamples, 4, 3})},
+      {"batch_norm_of_images", batch_norm({kSamples, 2, 3, 5})},
+
+      {"conv2d", binary("conv2d", image, {3, 4, 3, 2}, window({3, 2}, {1, 1}, {1, 0}))},
+      {"conv2d_strided", binary("conv2d", image, {3, 4, 2, 3}, window({2, 3}, {2, 3}, {0, 2}))},
+      {"conv2d_dilated_in_groups",
+       binary("conv2d", image, {6, 2, 2, 2},
+              window({2, 2}, {1, 1}, {1, 1}).set("groups", 2).set("dilation", Shape{2, 3}))},
+      {"conv2d_depthwise",
+       binary("conv2d", image, {4, 1, 3, 3}, window({3, 3}, {1, 1}, {1, 1}).set("groups", 4))},
+      {"max_pool", unary("pool", image, window({2, 2}, {2, 2}, {0, 0}))},
+      {"max_pool_overlapping", unary("pool", image, window({3, 2}, {2, 1}, {1, 1}))},
+      {"average_pool", unary("pool", image, window({3, 2}, {2, 1}, {1, 0}).set("average", 1))},
+
+      {"attention",
+       [](Subject& s) {
+         return attend(s, 5, {2, 2}, 3);
+       }},
+      {"attention_grouped_with_dropout",
+       [](Subject& s) {
+         return attend(s, 5, {4, 2, 0.3}, 3);
+       }},
+      {"attention_of_several_blocks",
+       [](Subject& s) {
+         return attend(s, 70, {1, 1, 0.1}, 1);
+       }},
+      {"attention_packed",
+       [](Subject& s) {
+         return s.layers.attention({s.x({kSamples, 5, 18})}, "a", {2, 2});
+       }},
+      {"rotary",
+       [](Subject& s) {
+         const Attributes turns{{"frequencies", std::vector{1.0, 0.3, 0.1}}, {"amplitude", 1.2}};
+         return s.op("rotary",
+                     {s.x({kSamples, 5, 12}), s.op("rotary_angles", {s.layers.positions(5)}, turns)});
+       }},
+
+      {"exchange_all_reduce", exchange(Collective::identity, Collective::all_reduce, 1)},
+      {"exchange_all_gather", exchange(Collective::all_gather, Collective::reduce_scatter, 1)},
+      {"exchange_slice", exchange(Collective::slice, Collective::all_gather, 1)},
+
+      {"binary_cross_entropy",
+       [](Subject& s) {
+         return s.pointwise_loss(s.x({kSamples, 5}), true);
+       }},
+      {"cross_entropy",
+       [](Subject& s) {
+         return s.cross_entropy(s.x({kSamples, 2, 19}));
+       }},
+      {"cross_entropy_weighted_and_smoothed",
+       [](Subject& s) {
+         return s.cross_entropy(s.x({kSamples, 2, 4}),
+                                {{"class_weights", std::vector{0.5, 2.0, 0.0, 1.0}}, {"smoothing", 0.2}});
+       }},
+      {"cross_entropy_fused_with_a_tied_head",
+       [](Subject& s) {
+         const ValueId tokens = s.x({11, 3});
+         const ValueId hidden = s.op("embedding", {s.ids({kSamples, 100}, 11), tokens});
+         return s.cross_entropy(s.op("matmul", {hidden, tokens}, {{"transpose_b", 1}}), {{"smoothing", 0.1}});
+       }},
+  };
+  return table;
+}
+
+TEST(Gradients, EveryOpIsInTheTable) {
+  // Nothing that is trained comes before these in a model.
+  std::set<std::string> covered{"all_reduce", "cache_append", "convert", "positions", "rotary_angles"};
+  for (const std::string& name : covered) EXPECT_EQ(traits_of(name).gradient, nullptr) << name;
+  for (const auto& [name, build] : cases()) {
+    Subject subject;
+    build_graph(subject, build);
+    for (const Node& node : subject.graph.nodes) covered.insert(node.op);
+  }
+  for (const auto& [name, op] : all_ops()) {
+    EXPECT_TRUE(op.shapes == nullptr || covered.contains(name)) << "add a case for " << name;
+  }
+}
+
+TEST(Gradients, MatchFiniteDifferences) {
+  // Rounding the loss to fp32 blurs a difference over kStep by about 1e-4.
+  constexpr double kTolerance = 1e-3;
+  for (const auto& [name, build] : cases()) {
+    Step step(build, false);
+    for (int index = 0; index < std::ssize(step.parameters()); ++index) {
+      if (!step.parameters()[index].trainable) continue;
+      const std::vector<double> expected = step.finite_differences(index);
+      EXPECT_GT(std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0), 1e-4) << name;
+      EXPECT_LT(relative_error(step.gradient(index), expected), kTolerance) << name << ", operand " << index;
+    }
+  }
+}
+
+TEST(Gradients, RecomputationChangesNothing) {
+  for (const auto& [name, build] : cases()) {
+    Step kept(build, false);
+    Step recomputed(build, true);
+    for (int index = 0; index < std::ssize(kept.parameters()); ++index)
+      EXPECT_LT(relative_error(recomputed.gradient(index), kept.gradient(index)), 1e-6) << name;
+  }
+}
+
+}  // namespace
+}  // namespace trainrun::testing
