@@ -24,6 +24,9 @@ constexpr Subcommand kSubcommands[] = {
     {"verify", "Check that the layout computes what one process does", verify_command},
     {"plugins", "List the strategies, or the options of one", plugins_command},
     {"devices", "List the devices of this machine", devices_command},
+    {"eval", "Evaluate the model of a finished run", eval_command},
+    {"predict", "Score new inputs with the model of a finished run", predict_command},
+    {"generate", "Continue a text with the language model of a finished run", generate_command},
 };
 
 int dispatch(const Arguments& arguments) {

@@ -16,5 +16,8 @@ int plan_command(const Arguments& arguments);
 int verify_command(const Arguments& arguments);
 int plugins_command(const Arguments& arguments);
 int devices_command(const Arguments& arguments);
+int eval_command(const Arguments& arguments);
+int predict_command(const Arguments& arguments);
+int generate_command(const Arguments& arguments);
 
 }  // namespace trainrun

@@ -1,0 +1,83 @@
+#include "core/inference/finished_run.h"
+
+#include "core/base/error.h"
+#include "core/data/run_data.h"
+#include "core/runtime/backends.h"
+#include "core/train/evaluation.h"
+#include "core/train/trainer.h"
+
+namespace trainrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+void expect_finished(const fs::path& run) {
+  std::error_code absent;
+  if (!fs::exists(run / "job.yml", absent)) {
+    throw InputError("{}: {}. Name the output folder of a job, such as runs/mlp.", run.string(),
+                     fs::exists(run, absent) ? "is not a folder with a job.yml" : "does not exist");
+  }
+  if (!fs::exists(run / "model.safetensors", absent)) {
+    throw InputError("{}: has no model.safetensors, which a job writes only when it has finished training.",
+                     run.string());
+  }
+}
+
+JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
+  expect_finished(run);
+  // This may not be the machine that trained.
+  overrides.insert(overrides.begin(), {"device=auto", "train.threads=null"});
+  const Config config = Config::load({run / "job.yml"}, overrides);
+
+  const std::vector<std::string> written = Config::load({run / "job.yml"}, {}).keys();
+  Config::Names keys = training_keys();
+  keys.insert(keys.end(), written.begin(), written.end());
+  config.expect_keys(keys);
+
+  for (const char* layout : {"nodes", "strategy"}) config[layout].set("null");
+  if (config["model"]["from"].present()) config["model"]["from"].set_text(fs::absolute(run).string());
+  config["model"]["weights"].set_text(fs::absolute(run / "model.safetensors").string());
+  settle_device(config["device"]);
+  return {config, read_topology(config["nodes"])};
+}
+
+}  // namespace
+
+FinishedRun::FinishedRun(const fs::path& run, const std::vector<std::string>& overrides, int cores)
+    : folder(run), job(read_job(run, overrides)) {
+  resources.threads = static_cast<int>(job.config["train"]["threads"].integer_or(cores, {1, 4096}));
+}
+
+WeightSource FinishedRun::weights_for(const std::vector<Parameter>& parameters) const {
+  return [weights = InitialWeights(job.config["model"], *job.model, parameters, job.settings.seed)](
+             const Parameter& parameter, Range global, float* target) {
+    weights.read(parameter, global, target);
+  };
+}
+
+std::unique_ptr<Worker> FinishedRun::start_worker(const SampleSpec& sample) const {
+  WorkerOptions options{.evaluates = true, .network = single_worker(), .resources = resources};
+  options.weights = weights_for(job.forward_graph(sample, 1, Mode::evaluate).parameters);
+  return std::make_unique<Worker>(job, sample, options);
+}
+
+void FinishedRun::check_inputs(const Dataset& dataset) const {
+  // Faults of the file itself are not the samples'.
+  const SafetensorsReader intact(job.config["model"]["weights"].path());
+  try {
+    weights_for(job.forward_graph({dataset.input_spec()}, 1, Mode::evaluate).parameters);
+  } catch (const InputError& error) {
+    throw InputError("{}: samples of shape {} do not fit the trained model. {}", dataset.source(),
+                     to_string(dataset.input_spec().shape), error.what());
+  }
+}
+
+EvalReport evaluate_run(const FinishedRun& run) {
+  const std::unique_ptr<Dataset> dataset =
+      open_eval_data(run.job.config["data"], run.job.needs(), run.folder);
+  run.check_inputs(*dataset);
+  run.job.check_labels(*dataset);
+  return evaluate(*run.start_worker(SampleSpec::of(*dataset)), *dataset);
+}
+
+}  // namespace trainrun
