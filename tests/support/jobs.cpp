@@ -84,7 +84,8 @@ void write_samples(const TempDir& folder, const std::string& name, Shape shape, 
       labels.push_back(static_cast<std::int32_t>(random() % kClasses));
       for (std::int64_t index = 0; index < width; ++index) {
         const float noise = static_cast<float>(random() % 4096) / 1024 - 2;
-        inputs.push_back(noise + std::cos(static_cast<float>(labels.back() * (index * 13 / width + 1))));
+        const std::int64_t band = index * 13 / width + 1;
+        inputs.push_back(noise + std::cos(static_cast<float>(labels.back() * band)));
       }
     }
     write_npy(folder / (name + "_x.npy"), shape, inputs);
@@ -92,24 +93,6 @@ void write_samples(const TempDir& folder, const std::string& name, Shape shape, 
   for (std::size_t index = 2; index < labels.size(); index += 4 + random() % 5)
     labels[index] = kIgnoredTarget;
   write_npy(folder / (name + "_y.npy"), tokens ? shape : Shape{count}, labels);
-}
-
-void read_metrics(JobResult& result) {
-  std::ifstream lines(result.folder / "metrics.jsonl");
-  for (std::string line; std::getline(lines, line);) {
-    const auto json = nlohmann::json::parse(line);
-    const auto optional = [&](const char* key) {
-      return json.contains(key) ? std::optional(json[key].get<double>()) : std::nullopt;
-    };
-    if (json.at("event") == "step") {
-      result.losses.push_back(json.at("loss"));
-      result.grad_norms.push_back(json.at("grad_norm"));
-      result.learning_rates.push_back(json.at("lr"));
-    } else if (json.at("event") == "eval") {
-      result.evaluations.push_back(
-          {json.at("step"), json.at("samples"), json.at("loss"), optional("accuracy"), optional("auc")});
-    }
-  }
 }
 
 template <typename Field>
@@ -135,6 +118,24 @@ Tensors read_tensors(const fs::path& safetensors) {
     file.read(name, {0, std::ssize(values)}, values.data());
   }
   return tensors;
+}
+
+void read_metrics(JobResult& result) {
+  std::ifstream lines(result.folder / "metrics.jsonl");
+  for (std::string line; std::getline(lines, line);) {
+    const auto json = nlohmann::json::parse(line);
+    const auto optional = [&](const char* key) {
+      return json.contains(key) ? std::optional(json[key].get<double>()) : std::nullopt;
+    };
+    if (json.at("event") == "step") {
+      result.losses.push_back(json.at("loss"));
+      result.grad_norms.push_back(json.at("grad_norm"));
+      result.learning_rates.push_back(json.at("lr"));
+    } else if (json.at("event") == "eval") {
+      result.evaluations.push_back(
+          {json.at("step"), json.at("samples"), json.at("loss"), optional("accuracy"), optional("auc")});
+    }
+  }
 }
 
 ProcessOptions with_test_modules() {
@@ -229,6 +230,15 @@ double relative_error(const std::vector<float>& a, const std::vector<float>& b) 
   }
   if (actual.weights.size() > expected.weights.size()) faults += "\n  there are too many tensors";
   return faults.empty() ? ::testing::AssertionSuccess() : ::testing::AssertionFailure() << faults;
+}
+
+::testing::AssertionResult fails_with(const ProcessResult& result, int status,
+                                      const std::vector<std::string>& parts) {
+  for (const std::string& part : parts) {
+    if (result.err.find(part) == std::string::npos)
+      return ::testing::AssertionFailure() << "no \"" << part << "\" in the error: " << result;
+  }
+  return result.status == status ? ::testing::AssertionSuccess() : ::testing::AssertionFailure() << result;
 }
 
 }  // namespace trainrun::testing

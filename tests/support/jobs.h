@@ -38,6 +38,8 @@ struct JobResult {
 };
 
 Tensors read_tensors(const std::filesystem::path& safetensors);
+// Adds what the metrics.jsonl of its folder holds.
+void read_metrics(JobResult& result);
 
 // An environment in which trainrun finds the back ends of tests/backends and the plugins of tests/plugins.
 ProcessOptions with_test_modules();
@@ -94,5 +96,9 @@ struct Tolerance {
 inline ::testing::AssertionResult identical(const JobResult& actual, const JobResult& expected) {
   return matches(actual, expected, {0, 0});
 }
+
+// Whether the program exited with `status` and an error message that has each of `parts`.
+::testing::AssertionResult fails_with(const ProcessResult& result, int status,
+                                      const std::vector<std::string>& parts);
 
 }  // namespace trainrun::testing
