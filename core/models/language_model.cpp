@@ -27,6 +27,11 @@ LanguageModel::LanguageModel(const Config& section, std::string architecture, Co
     stored_ = Config::parse(read_file(file, 1 << 20), file);
   }
   require("model_type", type);
+  require("is_causal", "true");
+  if (stored_["auto_map"].present())
+    stored_["auto_map"].fail(
+        "is not supported: it names code of the model's own. If that only repeats the usual model, remove "
+        "the key.");
   if (stored_["quantization_config"].present()) {
     stored_["quantization_config"].fail("is not supported. Use the model's unquantised weights.");
   }

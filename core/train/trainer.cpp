@@ -46,19 +46,24 @@ class Trainer {
     if (session_.network().rank == 0) session_.report(news);
   }
 
+  void expect_finite(const char* what, double value, std::int64_t step) const {
+    if (std::isfinite(value)) return;
+    const std::string message = fmt::format(
+        "the {} is {} at step {}. Lower 'optimizer.lr', set 'train.clip_grad_norm', or look for NaN and "
+        "unscaled values in the data and the weights.",
+        what, std::isnan(value) ? "NaN" : "infinite", step);
+    // All ranks see it. The others defer to rank 0, so that its last metrics arrive before it is stopped.
+    if (session_.network().rank != 0) throw PeerError("{}", message);
+    throw Error("{}", message);
+  }
+
   void finish_step() {
     StepReport step = std::move(under_way_.front());
     under_way_.pop_front();
     StepResult result = worker_->finish_step();
     loader_->release();
-    if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
-      const bool loss_broke = !std::isfinite(result.loss);
-      throw Error(
-          "the {} is {} at step {}. Lower 'optimizer.lr', set 'train.clip_grad_norm', or look for NaN and "
-          "unscaled values in the data.",
-          loss_broke ? "loss" : "gradient",
-          std::isnan(loss_broke ? result.loss : result.grad_norm) ? "NaN" : "infinite", step.step);
-    }
+    expect_finite("loss", result.loss, step.step);
+    expect_finite("gradient", result.grad_norm, step.step);
     const auto now = std::chrono::steady_clock::now();
     step.step_ms = std::chrono::duration<double, std::milli>(now - std::exchange(last_finish_, now)).count();
     step.loss = result.loss;
@@ -70,6 +75,7 @@ class Trainer {
   void evaluate_at(std::int64_t step) {
     EvalReport result = evaluate(*worker_, *setup_.data.eval);
     result.step = step;
+    expect_finite("evaluation loss", result.loss, step);
     setup_.schedule.observe(result.loss);
     report(result);
     last_finish_ = std::chrono::steady_clock::now();
