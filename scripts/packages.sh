@@ -37,6 +37,7 @@ data_packages=(
 test_packages=(
   libgtest-dev
   libgmock-dev
+  fortunes
   openssh-client
   openssh-server
   iproute2
