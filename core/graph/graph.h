@@ -15,12 +15,23 @@ using Values = std::vector<ValueId>;
 inline constexpr int kNone = -1;
 
 // Where a value lives. All but `temporary` are outside the planned memory.
-enum class Storage : std::uint8_t { temporary, inputs, labels, batch, parameter, gradient, totals };
+enum class Storage : std::uint8_t {
+  temporary,
+  inputs,
+  labels,
+  batch,
+  parameter,
+  gradient,
+  totals,
+  // The two halves of a sparse table's RowList, of which each micro-batch has a part.
+  row_ids,
+  rows,
+};
 
 struct Value {
   TensorSpec spec;
   Storage storage = Storage::temporary;
-  int parameter = kNone;  // for Storage::parameter and Storage::gradient
+  int parameter = kNone;  // for Storage::parameter, and for a gradient of either kind
 };
 
 enum class Phase : std::uint8_t { forward, input_backward, weight_backward };

@@ -6,7 +6,7 @@ const OpTable& all_ops() {
   static const OpTable table = [] {
     OpTable all;
     for (const auto add : {add_attention_ops, add_collective_ops, add_elementwise_ops, add_image_ops,
-                           add_linear_ops, add_loss_ops, add_norm_ops}) {
+                           add_linear_ops, add_loss_ops, add_norm_ops, add_sparse_ops}) {
       add(all);
     }
     return all;

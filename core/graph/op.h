@@ -81,6 +81,7 @@ void add_image_ops(OpTable& table);
 void add_linear_ops(OpTable& table);
 void add_loss_ops(OpTable& table);
 void add_norm_ops(OpTable& table);
+void add_sparse_ops(OpTable& table);
 
 // Helpers for the rules.
 Specs same_as_first(const Attributes& attributes, const Specs& inputs);

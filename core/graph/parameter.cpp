@@ -32,9 +32,10 @@ Shape Piece::shape() const {
   return shape;
 }
 
-Range Piece::counted() const {
-  const Range share = even_part(owned.size(), replicas, replica);
-  return {owned.begin + share.begin, owned.begin + share.end};
+Range Piece::counted_of(Range replicated) const {
+  const int members = replicas / teams;
+  const Range share = even_part(replicated.size(), members, replica % members);
+  return {replicated.begin + share.begin, replicated.begin + share.end};
 }
 
 void for_each_run(const Piece& piece, const Shape& whole, Range local,

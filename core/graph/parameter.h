@@ -28,12 +28,15 @@ struct Piece {
   // Which of the ranks that own the same elements this one is.
   int replica = 0;
   int replicas = 1;
+  // The replicas are this many equal runs, each of which takes its steps alone.
+  int teams = 1;
 
   static Piece whole(const Shape& shape);
   bool held() const { return !boxes.empty(); }
   Shape shape() const;
-  // The share of `owned` that this rank counts in a sum over all ranks.
-  Range counted() const;
+  // The share of `owned` that this rank counts in a sum over its team.
+  Range counted() const { return counted_of(owned); }
+  Range counted_of(Range replicated) const;
 
   bool operator==(const Piece&) const = default;
 };
@@ -60,6 +63,14 @@ struct Parameter {
   bool sharded = false;
   // Whether its gradient gets a bucket of its own, after the whole schedule.
   bool reduces_last = false;
+  // For a sparse table, whose gradient is a list of rows: how many ids a micro-batch looks up.
+  std::int64_t lookups = 0;
+  // Whether servers update it. Of a sparse table, a worker then holds only the rows of its batch.
+  bool served = false;
+
+  bool is_sparse() const { return lookups > 0; }
+  // Room for the distinct rows among so many ids, which keeps the next list aligned.
+  std::int64_t list_capacity(std::int64_t ids) const { return round_up(ids < shape[0] ? ids : shape[0], 4); }
 };
 
 }  // namespace trainrun

@@ -46,6 +46,15 @@ ValueId ModelBuilder::linear(ValueId x, const std::string& name, const LinearSpe
   return add(y, weight(name + ".bias", {layer.outputs}, normal ? Initializer{} : fan_in_uniform(inputs)));
 }
 
+ValueId ModelBuilder::embedding(ValueId ids, const std::string& name, Shape table, Initializer initializer,
+                                bool sparse) {
+  if (!sparse) return graph.add("embedding", {ids, weight(name, std::move(table), initializer)});
+  const ValueId rows = graph.add_parameter(
+      {.name = name, .shape = std::move(table), .initializer = initializer, .lookups = spec(ids).count()},
+      DType::f32);
+  return graph.add("sparse_embedding", {ids, rows}, {{"dtype", static_cast<int>(precision_)}});
+}
+
 ValueId ModelBuilder::layer_norm(ValueId x, const std::string& name, double eps) {
   scope(name);
   const Shape width{spec(x).columns()};

@@ -49,6 +49,8 @@ class ModelBuilder {
   ValueId add(ValueId a, ValueId b) { return graph.add("add", {a, b}); }
   ValueId activate(ValueId x, Activation kind);
   ValueId linear(ValueId x, const std::string& name, const LinearSpec& layer);
+  // Rows of the new table `name`. If it is sparse, a step updates only the rows that it looks up.
+  ValueId embedding(ValueId ids, const std::string& name, Shape table, Initializer initializer, bool sparse);
   ValueId layer_norm(ValueId x, const std::string& name, double eps);
   ValueId rms_norm(ValueId x, const std::string& name, double eps);
   ValueId dropout(ValueId x, const std::string& name, double rate);

@@ -54,11 +54,11 @@ Layer read_layer_norm(const Config& options) {
 }
 
 Layer read_embedding(const Config& options) {
-  options.expect_keys({"vocabulary", "features"});
+  options.expect_keys({"vocabulary", "features", "sparse"});
   const Shape table{options["vocabulary"].integer(kSize), options["features"].integer(kSize)};
-  return [table](ModelBuilder& b, Signal x, const std::string& name) {
-    return Signal{b.graph.add("embedding",
-                              {x.value, b.weight(name + ".weight", table, {Initializer::Kind::normal, 1})})};
+  const bool sparse = options["sparse"].flag_or(false);
+  return [table, sparse](ModelBuilder& b, Signal x, const std::string& name) {
+    return Signal{b.embedding(x.value, name + ".weight", table, {Initializer::Kind::normal, 1}, sparse)};
   };
 }
 

@@ -43,13 +43,14 @@ ValueId sum_over_fields(ModelBuilder& b, ValueId x) {
 class WideDeep final : public Model {
  public:
   explicit WideDeep(const Config& section) {
-    section.expect_keys(model_keys({"embedding_dim", "hidden", "activation", "dropout"}));
+    section.expect_keys(model_keys({"embedding_dim", "hidden", "activation", "dropout", "sparse"}));
     embedding_dim_ = section["embedding_dim"].integer_or(8, {1, 1 << 16});
     if (!section["hidden"].present()) section["hidden"].set("[50, 20]");
     for (const Config& width : section["hidden"].items()) hidden_.push_back(width.integer(kSize));
     const bool is_smooth = section["activation"].choice_or("relu", {"relu", "gelu"}) == "gelu";
     activation_ = is_smooth ? Activation::gelu : Activation::relu;
     dropout_ = section["dropout"].number_or(0, kFraction);
+    sparse_ = section["sparse"].flag_or(true);
   }
 
   DataNeeds needs() const override { return {.table = table_}; }
@@ -58,9 +59,8 @@ class WideDeep final : public Model {
     const TableFields& table = *table_;
     b.begin_layer("embedding");
     const ValueId ids = columns_of(b, input, 0, table.categories);
-    const ValueId rows =
-        b.graph.add("embedding", {ids, b.weight("embedding.weight", {table.category_rows, embedding_dim_},
-                                                {Kind::normal, kEmbeddingDeviation})});
+    const ValueId rows = b.embedding(ids, "embedding.weight", {table.category_rows, embedding_dim_},
+                                     {Kind::normal, kEmbeddingDeviation}, sparse_);
     const ValueId deep = deep_part(b, b.graph.add("reshape", {rows}), input);
     return b.add(deep, wide_part(b, input));
   }
@@ -103,8 +103,8 @@ class WideDeep final : public Model {
     b.scope("wide");
     const ValueId ids = columns_of(b, input, 0, table.categories + table.crosses);
     const ValueId weights =
-        b.weight("wide.weight", {table.category_rows + table.cross_rows, table.scores}, {});
-    const ValueId sum = sum_over_fields(b, b.graph.add("embedding", {ids, weights}));
+        b.embedding(ids, "wide.weight", {table.category_rows + table.cross_rows, table.scores}, {}, sparse_);
+    const ValueId sum = sum_over_fields(b, weights);
     if (table.numbers == 0) return sum;
     return b.add(
         sum, times_weight(b, numbers(b, input, b.spec(sum).dtype), "wide.numeric_weight", table.scores, {}));
@@ -115,6 +115,7 @@ class WideDeep final : public Model {
   std::vector<std::int64_t> hidden_;
   Activation activation_ = Activation::relu;
   double dropout_ = 0;
+  bool sparse_ = true;
 };
 
 }  // namespace

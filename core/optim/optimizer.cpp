@@ -9,7 +9,9 @@ namespace trainrun {
 namespace {
 
 std::int64_t state_elements(const Parameter& parameter) {
-  return parameter.trainable ? round_up(parameter.piece.owned.size(), kAlignment / sizeof(float)) : 0;
+  return parameter.trainable && !parameter.served
+             ? round_up(parameter.piece.owned.size(), kAlignment / sizeof(float))
+             : 0;
 }
 
 void read_sgd(const Config& section, Attributes& attributes) {
@@ -74,15 +76,32 @@ std::size_t OptimizerConfig::state_bytes(const std::vector<Parameter>& parameter
   return elements * sizeof(float) * OptimizerSettings(attributes_).state_slots();
 }
 
+void OptimizerConfig::add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
+                                std::vector<void*>& buffers) const {
+  for (int slot = 0; slot < 2; ++slot) {
+    spec.outputs.push_back({DType::f32, {slot < OptimizerSettings(attributes_).state_slots() ? count : 0}});
+    buffers.push_back(runtime.allocate(spec.outputs.back().bytes()));
+  }
+  if (initial_state_ == 0) return;
+  constexpr std::int64_t kBlock = 1 << 17;
+  const std::vector<float> initial(kBlock, initial_state());
+  auto* first = static_cast<float*>(buffers[buffers.size() - 2]);
+  for (std::int64_t at = 0; at < count; at += kBlock)
+    runtime.upload(first + at, initial.data(), std::min(kBlock, count - at) * sizeof(float));
+}
+
 Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
                      const Program& program, float* gradients, std::byte* batch, bool rounds)
-    : runtime_(runtime), totals_(batch + BatchBlock::kTotals) {
+    : runtime_(runtime),
+      team_(runtime.group(runtime.mesh().team(runtime.network().rank))),
+      sparse_(runtime, config, weights, program, batch),
+      totals_(batch + BatchBlock::kTotals) {
   std::vector<Segment> counted;
   std::vector<Segment> owned;
   std::int64_t state_count = 0;
   for (int index = 0; index < std::ssize(weights.parameters()); ++index) {
-    if (program.gradient_offsets[index] == kNone) continue;
     const Parameter& parameter = weights.parameters()[index];
+    if (program.gradient_offsets[index] == kNone || parameter.served) continue;
     const Piece& piece = parameter.piece;
     const std::int64_t gradient_origin = program.gradient_offsets[index] - piece.gradient.begin;
     counted.push_back({.gradient = gradient_origin + piece.counted().begin, .count = piece.counted().size()});
@@ -90,7 +109,7 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
                      .gradient = gradient_origin + piece.owned.begin,
                      .state = state_count,
                      .count = piece.owned.size(),
-                     .decays = config.decay_biases_and_norms_ || parameter.shape.size() > 1 ? 1 : 0});
+                     .decays = config.decays(parameter) ? 1 : 0});
     state_count += state_elements(parameter);
   }
 
@@ -101,25 +120,13 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
   norm_buffers_ = {gradients, totals_, runtime.allocate(norm_->workspace_bytes())};
 
   KernelSpec update{"optimizer",
-                    config.attributes_.with("segments", pack_segments(owned)),
+                    config.attributes().with("segments", pack_segments(owned)),
                     {all_gradients, opaque_spec<OptimizerStep>(), totals},
                     {{DType::f32, {weights.layout().elements}}}};
   update_buffers_ = {gradients, batch + BatchBlock::kOptimizerStep, totals_, weights.masters()};
-  for (int slot = 0; slot < 2; ++slot) {
-    update.outputs.push_back(
-        {DType::f32, {slot < OptimizerSettings(config.attributes_).state_slots() ? state_count : 0}});
-    update_buffers_.push_back(runtime.allocate(update.outputs.back().bytes()));
-  }
-  if (config.initial_state_ != 0) {
-    constexpr std::int64_t kBlock = 1 << 17;
-    const std::vector<float> initial(kBlock, static_cast<float>(config.initial_state_));
-    for (std::int64_t at = 0; at < state_count; at += kBlock) {
-      runtime.upload(static_cast<float*>(update_buffers_[4]) + at, initial.data(),
-                     std::min(kBlock, state_count - at) * sizeof(float));
-    }
-  }
+  config.add_state(runtime, state_count, update, update_buffers_);
   if (rounds && weights.rounded() != nullptr) {
-    update.outputs.push_back({DType::bf16, {weights.layout().elements}});
+    update.outputs.push_back({DType::bf16, {weights.layout().dense_elements}});
     update_buffers_.push_back(weights.rounded());
   }
   update_ = &runtime.kernel(update);
@@ -129,8 +136,10 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
 void Optimizer::enqueue() {
   Stream& stream = runtime_.compute();
   stream.launch(*norm_, norm_buffers_.data());
-  runtime_.world().all_reduce(stream, totals_, totals_, 2, DType::f64, Reduction::sum);
+  sparse_.add_norm();
+  team_.all_reduce(stream, totals_, totals_, 2, DType::f64, Reduction::sum);
   stream.launch(*update_, update_buffers_.data());
+  sparse_.update();
 }
 
 }  // namespace trainrun

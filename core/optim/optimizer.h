@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/job/config.h"
+#include "core/optim/sparse_update.h"
 #include "core/runtime/parameter_store.h"
 #include "core/runtime/program.h"
 #include "kernels/step_state.h"
@@ -20,9 +21,18 @@ class OptimizerConfig {
   OptimizerStep scalars(std::int64_t step, double lr) const;
   // Memory for the state of the elements that a rank owns.
   std::size_t state_bytes(const std::vector<Parameter>& parameters) const;
+  // Those of OptimizerSettings.
+  const Attributes& attributes() const { return attributes_; }
+  bool decays(const Parameter& parameter) const {
+    return decay_biases_and_norms_ || parameter.shape.size() > 1;
+  }
+  // Allocates the state of `count` weights, and appends its two arrays to an optimiser kernel's outputs.
+  void add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
+                 std::vector<void*>& buffers) const;
+  // Of the first array; the second starts at zero.
+  float initial_state() const { return static_cast<float>(initial_state_); }
 
  private:
-  friend class Optimizer;
   Attributes attributes_;
   double lr_ = 0;
   double lr_decay_ = 0;
@@ -37,11 +47,15 @@ class Optimizer {
   Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
             const Program& program, float* gradients, std::byte* batch, bool rounds);
 
-  // Adds the gradient's squared norm to the step's totals, sums those over all ranks, and updates.
+  // Adds the gradient's squared norm to the step's totals, sums those over the team, and updates.
   void enqueue();
+  // Its lists are to be merged before that.
+  SparseUpdate& sparse() { return sparse_; }
 
  private:
   RankRuntime& runtime_;
+  Communicator& team_;
+  SparseUpdate sparse_;
   void* totals_;
   Kernel* norm_;
   Kernel* update_;

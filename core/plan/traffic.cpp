@@ -1,5 +1,7 @@
 #include "core/plan/traffic.h"
 
+#include <algorithm>
+
 #include "core/runtime/executor.h"
 
 namespace trainrun {
@@ -79,6 +81,16 @@ class IdleDevice final : public Device {
   double& sent_;
 };
 
+// The lists of this rank's sparse gradients, which each other replica gets.
+double row_list_bytes(const Pass& pass) {
+  std::int64_t elements = 0;
+  for (const Parameter& table : pass.parameters) {
+    if (table.is_sparse() && table.trainable && table.piece.held() && !table.served)
+      elements += pass.program.micro_batches * table.list_capacity(table.lookups) * (table.shape[1] + 1);
+  }
+  return static_cast<double>(elements * sizeof(float));
+}
+
 }  // namespace
 
 std::vector<double> bytes_sent(const RankPlan& plan, const Pass& pass, int rank) {
@@ -90,11 +102,12 @@ std::vector<double> bytes_sent(const RankPlan& plan, const Pass& pass, int rank)
                       {.rank = rank, .node_of_rank = job.topology.node_of_rank()}, plan.mesh());
   const ParameterStore weights(runtime, pass.parameters, job.settings.precision);
   StepResources resources{&runtime, &weights, &pass.program, reinterpret_cast<float*>(runtime.allocate(0))};
+  resources.is_rehearsal = true;
 
   std::vector<double> by_axis;
   for (const auto& strategy : plan.strategies()) {
     const int axis = static_cast<int>(by_axis.size());
-    const int steps = job.axes[axis].library.has(TRAINRUN_REPLAYABLE) ? 1 : kVaryingSteps;
+    const int steps = job.axes[axis].has(TRAINRUN_REPLAYABLE) ? 1 : kVaryingSteps;
     resources.step = 0;
     strategy->start(resources);
     sent = 0;
@@ -107,6 +120,8 @@ std::vector<double> bytes_sent(const RankPlan& plan, const Pass& pass, int rank)
       if (transfer.axis == axis)
         enqueue_transfer(transfer, runtime.axis_group(axis), runtime.compute(), nullptr, nullptr);
     }
+    if (std::ranges::count(pass.program.batch_axes, axis) > 0)
+      sent += row_list_bytes(pass) * (plan.mesh().sizes[axis] - 1);
     by_axis.push_back(sent);
   }
   return by_axis;

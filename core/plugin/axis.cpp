@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/plugin/strategy.h"
 
 namespace trainrun {
 namespace {
@@ -103,6 +104,12 @@ std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
                     "the rest.",
                     workers / rest, workers));
   }
+  for (std::size_t index = 0; index < axes.size(); ++index) {
+    Axis& axis = axes[index];
+    axis.flags = Strategy(axis, static_cast<int>(index), 0).flags();
+    if (index > 0 && axis.has(TRAINRUN_STEPS_ALONE))
+      entries[index].fail("lets its replicas drift apart, so it must be the first strategy. Move it there.");
+  }
   if (topology.servers() > 0) {
     throw InputError(
         "the topology has {} servers, and no strategy of this job uses servers. Set 'servers: 0'.",
@@ -114,6 +121,7 @@ std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
 Mesh mesh_of(const std::vector<Axis>& axes) {
   Mesh mesh;
   for (const Axis& axis : axes) mesh.sizes.push_back(axis.size);
+  if (!axes.empty() && axes[0].has(TRAINRUN_STEPS_ALONE)) mesh.teams = mesh.sizes[0];
   return mesh;
 }
 

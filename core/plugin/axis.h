@@ -22,7 +22,10 @@ struct Axis {
   std::map<std::string, std::vector<OptionValue>> options;
   int size = 1;
   std::string where;
+  // The plugin's, with these options.
+  std::uint32_t flags = 0;
 
+  bool has(std::uint32_t flag) const { return (flags & flag) != 0; }
   std::string name() const { return library.strategy.name; }
 };
 

@@ -25,6 +25,8 @@ struct Partition {
   std::map<int, int> rank_of_chunk;
 };
 
+struct Serving;
+
 // What the hooks that run on a device work with.
 struct StepResources {
   RankRuntime* runtime = nullptr;
@@ -33,9 +35,24 @@ struct StepResources {
   float* gradients = nullptr;
   std::int64_t step = 0;
   std::vector<std::pair<std::string, double>> metrics;
+  int what_follows = TRAINRUN_NEXT_STEP;
+  // The hooks run only to have their traffic counted, on a device without memory.
+  bool is_rehearsal = false;
+  // Null in a job without servers.
+  Serving* serving = nullptr;
 };
 
-enum class Hook : std::uint8_t { create, partition, schedule, start, reduce, update };
+enum class Hook : std::uint8_t {
+  create,
+  partition,
+  schedule,
+  start,
+  reduce,
+  update,
+  serve,
+  next_batch,
+  fetch
+};
 const char* name_of(Hook hook);
 
 }  // namespace trainrun
@@ -51,6 +68,7 @@ struct trainrun_context {
   // What the pointers handed out in this hook refer to.
   std::vector<std::shared_ptr<const void>> lent;
 
+  std::uint32_t flags = 0;
   std::optional<std::size_t> bucket_bytes;
   int preferred_micro_batches = 1;
 

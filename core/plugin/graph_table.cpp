@@ -147,6 +147,10 @@ void split_node(Context& context, std::int32_t index, const trainrun_factor* fac
 
 Piece& unsharded_piece(Context& context, std::int32_t index) {
   Parameter& parameter = parameter_at(context, index);
+  if (parameter.is_sparse()) {
+    context.refuse(
+        fmt::format("cannot cut the sparse table '{}'. Set 'sparse: false' for it.", parameter.name));
+  }
   if (parameter.sharded) {
     context.refuse(fmt::format(
         "cannot cut '{}', which an inner strategy has sharded. List that strategy first.", parameter.name));

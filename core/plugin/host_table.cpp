@@ -57,7 +57,8 @@ const char* option_text(Context& context, const char* name, std::int32_t index) 
 }
 
 const std::vector<Parameter>& parameters(Context& context) {
-  context.expect_hook({Hook::start, Hook::partition, Hook::reduce, Hook::update});
+  context.expect_hook(
+      {Hook::start, Hook::partition, Hook::reduce, Hook::update, Hook::serve, Hook::next_batch, Hook::fetch});
   return context.graph != nullptr ? context.graph->parameters : context.resources->weights->parameters();
 }
 
@@ -75,6 +76,7 @@ const trainrun_parameter* parameter(Context& context, std::int32_t index) {
                           static_cast<std::int32_t>(shape.size()),
                           source.trainable ? 1 : 0,
                           source.role != Parameter::Role::weight ? 1 : 0};
+  view.is_sparse = source.is_sparse() ? 1 : 0;
   if (context.graph == nullptr) {
     const StepResources& resources = *context.resources;
     view.weight = {resources.weights->master(index), source.piece.stored.size(), TRAINRUN_F32};
@@ -118,7 +120,7 @@ std::int32_t make_group(Context& context, const std::int32_t* members, std::int3
 }
 
 Stream& stream_of(Context& context) {
-  context.expect_hook({Hook::reduce, Hook::start, Hook::update});
+  context.expect_hook({Hook::reduce, Hook::start, Hook::update, Hook::next_batch, Hook::fetch});
   return *context.stream;
 }
 
@@ -231,7 +233,7 @@ void combine(Context& context, Tensor target, double a_factor, Tensor a, double 
 }
 
 void metric(Context& context, const char* name, double value) {
-  context.expect_hook({Hook::update, Hook::reduce});
+  context.expect_hook({Hook::update, Hook::reduce, Hook::serve});
   auto& metrics = context.resources->metrics;
   const std::string field = context.axis->name() + "." + name;
   std::erase_if(metrics, [&](const auto& entry) { return entry.first == field; });
@@ -242,6 +244,33 @@ void next_update(Context& context) {
   context.expect_hook({Hook::update});
   if (context.next_update == nullptr) context.refuse("called next_update twice");
   (*std::exchange(context.next_update, nullptr))();
+}
+
+void set_flags(Context& context, std::uint32_t flags) {
+  context.expect_hook({Hook::create});
+  context.flags = flags;
+}
+
+std::int32_t what_follows(Context& context) {
+  context.expect_hook({Hook::update, Hook::reduce});
+  return context.resources->what_follows;
+}
+
+RankRuntime& idle_runtime(Context& context) {
+  context.expect_hook({Hook::update, Hook::start, Hook::next_batch, Hook::fetch});
+  context.stream->synchronize();
+  return *context.resources->runtime;
+}
+
+void upload(Context& context, Tensor target, const void* source) {
+  RankRuntime& runtime = idle_runtime(context);
+  if (!context.resources->is_rehearsal) runtime.upload(target.data, source, spec_of(context, target).bytes());
+}
+
+void download(Context& context, void* target, Tensor source) {
+  RankRuntime& runtime = idle_runtime(context);
+  if (!context.resources->is_rehearsal)
+    runtime.download(target, source.data, spec_of(context, source).bytes());
 }
 
 }  // namespace
@@ -276,6 +305,10 @@ const trainrun_host& host_table() {
       .combine = kEntry<combine>,
       .metric = kEntry<metric>,
       .next_update = kEntry<next_update>,
+      .set_flags = kEntry<set_flags>,
+      .what_follows = kEntry<what_follows>,
+      .upload = kEntry<upload>,
+      .download = kEntry<download>,
   };
   return table;
 }

@@ -18,7 +18,6 @@ struct PluginLibrary {
 
   // Throws an Error that names the cause.
   static PluginLibrary load(const std::filesystem::path& path);
-  bool has(std::uint32_t flag) const { return (strategy.flags & flag) != 0; }
 };
 
 // The plugins that can be named: those on TRAINRUN_PLUGIN_PATH, and the built-in ones.

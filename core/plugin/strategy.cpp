@@ -25,7 +25,8 @@ void trainrun_context::expect_index(const char* what, std::int64_t index, std::i
 namespace trainrun {
 
 const char* name_of(Hook hook) {
-  constexpr std::array kNames{"create", "partition", "schedule", "start", "reduce", "update"};
+  constexpr std::array kNames{"create", "partition", "schedule",   "start", "reduce",
+                              "update", "serve",     "next_batch", "fetch"};
   return kNames.at(static_cast<std::size_t>(hook));
 }
 
@@ -38,7 +39,8 @@ void Strategy::run(Hook hook, const Call& call) {
 }
 
 Strategy::Strategy(const Axis& axis, int axis_index, int rank_on_axis)
-    : hooks_(axis.library.strategy), context_{.axis = &axis, .axis_index = axis_index, .rank = rank_on_axis} {
+    : hooks_(axis.library.strategy),
+      context_{.axis = &axis, .axis_index = axis_index, .rank = rank_on_axis, .flags = hooks_.flags} {
   if (hooks_.create != nullptr) run(Hook::create, [&] { state_ = hooks_.create(&context_); });
 }
 
@@ -99,6 +101,23 @@ void Strategy::update(const std::function<void()>& next) {
     // The step's loss is summed over the ranks on the way, so no rank can leave it out.
     if (context_.next_update != nullptr && !context_.failure) context_.refuse("did not call next_update");
   });
+}
+
+void Strategy::serve(Graph& model, StepResources& resources) {
+  context_.graph = &model;
+  context_.resources = &resources;
+  run(Hook::serve, [&] { hooks_.serve(state_, &context_); });
+}
+
+void Strategy::next_batch() {
+  context_.stream = &context_.resources->runtime->compute();
+  run(Hook::next_batch, [&] { hooks_.next_batch(state_, &context_); });
+}
+
+void Strategy::fetch() {
+  if (hooks_.fetch == nullptr) return;
+  context_.stream = &context_.resources->runtime->compute();
+  run(Hook::fetch, [&] { hooks_.fetch(state_, &context_); });
 }
 
 }  // namespace trainrun

@@ -13,6 +13,7 @@ class Strategy {
   Strategy(const Strategy&) = delete;
   Strategy& operator=(const Strategy&) = delete;
 
+  std::uint32_t flags() const { return context_.flags; }
   std::optional<std::size_t> bucket_bytes() const { return context_.bucket_bytes; }
   int preferred_micro_batches() const { return context_.preferred_micro_batches; }
   bool schedules() const { return hooks_.schedule != nullptr; }
@@ -23,6 +24,10 @@ class Strategy {
   void start(StepResources& resources);
   void reduce(const Bucket& bucket);
   void update(const std::function<void()>& next);
+  // `model` is the whole model's graph.
+  void serve(Graph& model, StepResources& resources);
+  void next_batch();
+  void fetch();
 
  private:
   template <typename Call>

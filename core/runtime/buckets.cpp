@@ -10,7 +10,7 @@ std::vector<int> form_buckets(const std::vector<Parameter>& parameters, const st
                               int task_count, std::size_t bucket_bytes, Program& program) {
   std::vector<int> order;
   for (int index = 0; index < std::ssize(parameters); ++index) {
-    if (last_write[index] != kNone) order.push_back(index);
+    if (last_write[index] != kNone && !parameters[index].is_sparse()) order.push_back(index);
   }
   const auto ready = [&](int index) {
     return parameters[index].reduces_last ? task_count : last_write[index];
@@ -33,6 +33,13 @@ std::vector<int> form_buckets(const std::vector<Parameter>& parameters, const st
     final_after.back() = ready(index);
     program.gradient_offsets[index] = begin;
     program.gradient_elements = round_up(end, kAlignment / sizeof(float));
+  }
+  // The rows that a worker holds of a served table differ from rank to rank, so they are in no bucket.
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    if (last_write[index] == kNone || !parameters[index].is_sparse()) continue;
+    program.gradient_offsets[index] = program.gradient_elements;
+    program.gradient_elements +=
+        round_up(parameters[index].piece.gradient.size(), kAlignment / sizeof(float));
   }
   return final_after;
 }

@@ -21,6 +21,10 @@ void* resolve(const Address& address, const Program& program, const ProgramMemor
       return memory.weights->operand(address.index);
     case Storage::gradient:
       return memory.gradients + program.gradient_offsets[address.index];
+    case Storage::row_ids:
+      return reinterpret_cast<std::byte*>(memory.row_lists[address.index].ids) + address.offset;
+    case Storage::rows:
+      return reinterpret_cast<std::byte*>(memory.row_lists[address.index].rows) + address.offset;
   }
   return nullptr;
 }

@@ -17,7 +17,8 @@ struct ProgramMemory {
   std::byte* batch = nullptr;
   std::byte* arena = nullptr;
   float* gradients = nullptr;
-  std::byte* outputs = nullptr;  // pinned; one Program::output for each micro-batch
+  std::byte* outputs = nullptr;    // pinned; one Program::output for each micro-batch
+  std::vector<RowList> row_lists;  // by parameter
 };
 
 // Enqueues a program, with its kernels and addresses looked up beforehand.

@@ -37,6 +37,8 @@ class Lowering {
     }
     while (!in_flight_.empty()) finish(in_flight_.begin()->first);
     place_buffers();
+    program_.micro_batches = options_.micro_batches;
+    program_.batch_axes = graph_.batch_axes;
     return std::move(program_);
   }
 
@@ -71,6 +73,9 @@ class Lowering {
 
   Address fixed_address(ValueId id, int micro_batch) const {
     const Value& value = graph_.values[id];
+    if (value.storage == Storage::row_ids || value.storage == Storage::rows)
+      return {value.storage, value.parameter,
+              micro_batch * static_cast<std::size_t>(round_up(value.spec.bytes(), 16))};
     return {value.storage, value.parameter != kNone ? value.parameter : micro_batch};
   }
 

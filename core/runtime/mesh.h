@@ -7,6 +7,8 @@ namespace trainrun {
 // Workers as a grid with one axis for each strategy. Along the last axis, ranks are consecutive.
 struct Mesh {
   std::vector<int> sizes;
+  // Above 1 where the replicas of the first axis take their steps alone; then it is the size of that axis.
+  int teams = 1;
 
   int axes() const { return static_cast<int>(sizes.size()); }
   int stride(int axis) const {
@@ -16,6 +18,9 @@ struct Mesh {
   }
   int workers() const { return stride(-1); }
   int coordinate(int rank, int axis) const { return rank / stride(axis) % sizes[axis]; }
+
+  // The ranks that take each step together with `rank`.
+  std::vector<int> team(int rank) const { return Mesh{{teams, workers() / teams}}.line(rank, 1); }
 
   // The ranks that differ from `rank` only along `axis`, in order.
   std::vector<int> line(int rank, int axis) const {

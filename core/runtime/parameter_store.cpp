@@ -45,15 +45,19 @@ void initial_values(const Parameter& parameter, std::uint64_t seed, Range global
   }
 }
 
-WeightLayout::WeightLayout(const std::vector<Parameter>& parameters) {
-  for (const Parameter& parameter : parameters) {
-    offsets.push_back(elements);
-    elements += round_up(parameter.piece.stored.size(), kAlignment / size_of(DType::bf16));
+WeightLayout::WeightLayout(const std::vector<Parameter>& parameters) : offsets(parameters.size()) {
+  for (const bool sparse : {false, true}) {
+    dense_elements = elements;
+    for (std::size_t index = 0; index < parameters.size(); ++index) {
+      if (parameters[index].is_sparse() != sparse) continue;
+      offsets[index] = elements;
+      elements += round_up(parameters[index].piece.stored.size(), kAlignment / size_of(DType::bf16));
+    }
   }
 }
 
 std::size_t WeightLayout::bytes(DType precision) const {
-  return elements * (sizeof(float) + (precision == DType::f32 ? 0 : size_of(precision)));
+  return elements * sizeof(float) + (precision == DType::f32 ? 0 : dense_elements * size_of(precision));
 }
 
 ParameterStore::ParameterStore(RankRuntime& runtime, std::vector<Parameter> parameters, DType precision)
@@ -62,14 +66,16 @@ ParameterStore::ParameterStore(RankRuntime& runtime, std::vector<Parameter> para
       precision_(precision),
       layout_(parameters_),
       masters_(reinterpret_cast<float*>(runtime.allocate(layout_.bytes(DType::f32)))) {
-  if (precision == DType::f32 || layout_.elements == 0) return;
-  rounded_ = runtime.allocate(layout_.elements * size_of(precision));
-  rounding_ =
-      &runtime.kernel({"convert", {}, {{DType::f32, {layout_.elements}}}, {{precision, {layout_.elements}}}});
+  const std::int64_t count = layout_.dense_elements;
+  if (precision == DType::f32 || count == 0) return;
+  rounded_ = runtime.allocate(count * size_of(precision));
+  rounding_ = &runtime.kernel({"convert", {}, {{DType::f32, {count}}}, {{precision, {count}}}});
 }
 
 void* ParameterStore::operand(int index) const {
-  if (rounded_ == nullptr || parameters_[index].role != Parameter::Role::weight) return master(index);
+  const Parameter& parameter = parameters_[index];
+  if (rounded_ == nullptr || parameter.role != Parameter::Role::weight || parameter.is_sparse())
+    return master(index);
   return rounded_ + layout_.offsets[index] * size_of(precision_);
 }
 

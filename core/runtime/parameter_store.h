@@ -12,6 +12,8 @@ namespace trainrun {
 struct WeightLayout {
   std::vector<std::int64_t> offsets;
   std::int64_t elements = 0;
+  // Those before the sparse tables, which have no copy in lower precision.
+  std::int64_t dense_elements = 0;
 
   explicit WeightLayout(const std::vector<Parameter>& parameters);
   // The fp32 masters, and in lower precision their copies.

@@ -15,7 +15,14 @@ struct Address {
   Storage storage = Storage::temporary;
   // The parameter, or for a batch's tensors the micro-batch.
   int index = 0;
-  std::size_t offset = 0;  // into the arena
+  std::size_t offset = 0;  // into the arena, or into a half of a RowList
+};
+
+// Rows of a sparse table's gradient with their ids, on the device. Unused places have the id -1.
+struct RowList {
+  std::int32_t* ids = nullptr;
+  float* rows = nullptr;
+  std::int64_t capacity = 0;
 };
 
 struct Instruction {
@@ -61,6 +68,9 @@ struct Program {
   // Of one micro-batch. Only the ranks that run the last node have it.
   TensorSpec output;
   bool has_output = false;
+  int micro_batches = 1;
+  // As in the graph.
+  std::vector<int> batch_axes;
 };
 
 struct LoweringOptions {

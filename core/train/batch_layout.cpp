@@ -9,7 +9,7 @@
 namespace trainrun {
 
 BatchLayout::BatchLayout(std::int64_t batch_size, std::optional<std::int64_t> micro_batch_size,
-                         int preferred_rounds, const std::vector<double>& shares, int replica) {
+                         int preferred_rounds, const std::vector<double>& shares, int replica, int teams) {
   // Absorbs the rounding of shares such as 0.1, so that it cannot move a sample.
   constexpr double kSlack = 1e-6;
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
@@ -31,6 +31,9 @@ BatchLayout::BatchLayout(std::int64_t batch_size, std::optional<std::int64_t> mi
     return static_cast<std::int64_t>(std::ceil(static_cast<double>(round_size_) * (before / total) - kSlack));
   };
   own_ = {start_of(replica), start_of(replica + 1)};
+  const int members = static_cast<int>(shares.size()) / teams;
+  const int first_member = replica - replica % members;
+  team_ = {start_of(first_member), start_of(first_member + members)};
 }
 
 Range BatchLayout::positions(int micro_batch, std::int64_t samples) const {

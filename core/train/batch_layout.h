@@ -17,8 +17,9 @@ class BatchLayout {
   static constexpr int kMaxMicroBatches = 16384;
 
   // `shares` has each replica's weight. Without a micro-batch size, there are about `preferred_rounds`.
+  // `teams` is the mesh's.
   BatchLayout(std::int64_t batch_size, std::optional<std::int64_t> micro_batch_size, int preferred_rounds,
-              const std::vector<double>& shares, int replica);
+              const std::vector<double>& shares, int replica, int teams = 1);
 
   int micro_batches() const { return rounds_; }
   std::int64_t round_size() const { return round_size_; }
@@ -26,11 +27,16 @@ class BatchLayout {
   std::int64_t capacity() const { return std::max<std::int64_t>(own_.size(), 1); }
   // This replica's positions in a batch of `samples`, which may be short.
   Range positions(int micro_batch, std::int64_t samples) const;
+  // Whether this replica's team takes the sample at `position`.
+  bool in_team(std::int64_t position) const {
+    return position % round_size_ >= team_.begin && position % round_size_ < team_.end;
+  }
 
  private:
   std::int64_t round_size_;
   int rounds_;
   Range own_;
+  Range team_;
 };
 
 }  // namespace trainrun

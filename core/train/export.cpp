@@ -31,11 +31,14 @@ void for_each_own_block(Worker& worker, Exported what, Replicas replicas,
       continue;
     for (std::int64_t first = piece.owned.begin; first < piece.owned.end; first += kBlockElements) {
       const Range part{first, std::min(piece.owned.end, first + kBlockElements)};
-      const float* source = what == Exported::weights
-                                ? worker.weights().master(index) + (first - piece.stored.begin)
-                                : worker.gradient(index) + (first - piece.gradient.begin);
       block.values.resize(part.size());
-      worker.runtime().download(block.values.data(), source, part.size() * sizeof(float));
+      if (what == Exported::gradients) {
+        worker.read_gradient(index, part, block.values.data());
+      } else {
+        worker.runtime().download(block.values.data(),
+                                  worker.weights().master(index) + (first - piece.stored.begin),
+                                  part.size() * sizeof(float));
+      }
       block.runs.clear();
       for_each_run(piece, parameters[index].shape, part, [&](Range local, std::int64_t global) {
         block.runs.push_back({global, global + local.size()});

@@ -87,12 +87,13 @@ void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) cons
   batch.targets = {};
   std::vector<std::byte> labels(label_bytes);
   for (std::int64_t position = 0; label_count > 0 && position < batch.samples; ++position) {
+    if (sequence_.training && !layout.in_team(position)) continue;
     dataset.read_label(sample_at[position], labels.data());
     loss.tally(labels.data(), label_count, batch.targets);
   }
 
   const auto augmentation =
-      sequence_.augment ? std::optional(Augmentation{seed, request.epoch}) : std::nullopt;
+      sequence_.training ? std::optional(Augmentation{seed, request.epoch}) : std::nullopt;
   for (int micro_batch = 0; micro_batch < layout.micro_batches(); ++micro_batch) {
     const Range own = layout.positions(micro_batch, batch.samples);
     std::byte* input = batch.block + block.inputs(micro_batch);

@@ -22,7 +22,8 @@ struct BatchSequence {
   std::int64_t batches = 0;
   std::function<BatchRequest(std::int64_t index)> request;
   bool shuffle = false;
-  bool augment = false;
+  // Then samples are augmented, and a team weighs only its own.
+  bool training = false;
 
   // Each sample once, in order.
   static BatchSequence once_through(const Dataset& dataset, std::int64_t batch_size);

@@ -56,8 +56,7 @@ RankPlan::RankPlan(const JobSpec& job, SampleSpec sample, int rank)
     : job_(job), sample_(std::move(sample)), rank_(rank), mesh_(mesh_of(job.axes)) {
   for (int axis = 0; axis < mesh_.axes(); ++axis) {
     strategies_.push_back(std::make_unique<Strategy>(job.axes[axis], axis, mesh_.coordinate(rank, axis)));
-    if (job.axes[axis].library.has(TRAINRUN_SPLITS_BATCH) && mesh_.sizes[axis] > 1)
-      batch_axes_.push_back(axis);
+    if (job.axes[axis].has(TRAINRUN_SPLITS_BATCH) && mesh_.sizes[axis] > 1) batch_axes_.push_back(axis);
   }
   plan_batches();
 }
@@ -77,8 +76,8 @@ void RankPlan::plan_batches() {
   }
   int rounds = 1;
   for (const auto& strategy : strategies_) rounds = std::max(rounds, strategy->preferred_micro_batches());
-  layout_.emplace(job_.settings.batch_size, job_.settings.micro_batch_size, rounds, shares,
-                  replica_of(rank_));
+  layout_.emplace(job_.settings.batch_size, job_.settings.micro_batch_size, rounds, shares, replica_of(rank_),
+                  mesh_.teams);
 }
 
 BatchBlock RankPlan::block() const {
@@ -94,6 +93,7 @@ Pass RankPlan::compile(Mode mode, const WorkspaceSize& workspace_size, std::int6
   const int micro_batches = layout_->micro_batches();
   Graph graph = job_.forward_graph(sample_, layout_->capacity(), mode, cache_length);
   graph.batch_axes = batch_axes_;
+  if (mesh_.teams > 1) std::erase(graph.batch_axes, 0);
   Pass pass{.schedule = accumulation_schedule(micro_batches, training),
             .graph_fingerprint = graph.fingerprint()};
 
@@ -132,6 +132,7 @@ void RankPlan::settle_ownership(const Graph& graph, const std::vector<Partition>
       Piece& piece = pass.parameters[index].piece;
       if (!places_nodes) {
         if (!partition.distributed.contains(index)) add_replicas(piece, own, mesh_.sizes[axis]);
+        if (axis == 0) piece.teams = piece.replicas > 1 ? mesh_.teams : 1;
       } else if (const auto mine = holders[index].find(own); mine != holders[index].end()) {
         add_replicas(piece, static_cast<int>(std::distance(holders[index].begin(), mine)),
                      static_cast<int>(holders[index].size()));

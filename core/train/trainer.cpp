@@ -31,7 +31,7 @@ class Trainer {
     for (std::int64_t step = 1; step <= setup_.steps; ++step) {
       const LoadedBatch batch = loader_->take();
       under_way_.push_back({.step = step, .samples = batch.samples, .lr = setup_.schedule.at(step)});
-      worker_->begin_step(batch, step, under_way_.back().lr);
+      worker_->begin_step(batch, step, under_way_.back().lr, {setup_.what_follows(step)});
       const bool pauses = step == setup_.steps || setup_.evaluates_after(step);
       while (std::ssize(under_way_) > (pauses ? 0 : worker_->steps_ahead())) finish_step();
       if (setup_.evaluates_after(step)) evaluate_at(step);

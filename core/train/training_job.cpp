@@ -31,6 +31,11 @@ bool TrainingJob::evaluates_after(std::int64_t step) const {
   return data.eval && (step == steps || step % job.settings.eval_every.value_or(steps_per_epoch) == 0);
 }
 
+int TrainingJob::what_follows(std::int64_t step) const {
+  if (step == steps) return TRAINRUN_END;
+  return evaluates_after(step) ? TRAINRUN_EVALUATION : TRAINRUN_NEXT_STEP;
+}
+
 std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const Resources& resources) const {
   agree_with_all(network, "the job", hash_bytes(job.config.to_yaml_without_paths()));
   agree_with_all(network, "the training data", data.train->fingerprint());

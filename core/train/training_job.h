@@ -24,6 +24,8 @@ struct TrainingJob {
 
   std::int64_t parameter_count() const { return count_weights(parameters); }
   bool evaluates_after(std::int64_t step) const;
+  // As plugin.h has it.
+  int what_follows(std::int64_t step) const;
   // Compares the job and the data with the other ranks', and sets this rank up to train.
   std::unique_ptr<Worker> start_worker(const Network& network, const Resources& resources) const;
 };

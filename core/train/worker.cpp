@@ -83,11 +83,12 @@ void Worker::allocate() {
   if (!training_) return;
   const Program& program = training_->program;
   memory_.gradients = reinterpret_cast<float*>(runtime_->allocate(program.gradient_elements * sizeof(float)));
-  train_executor_.emplace(*runtime_, program, memory_);
   strategies_update_ =
       std::ranges::any_of(plan_.strategies(), [](const auto& strategy) { return strategy->updates(); });
   optimizer_.emplace(*runtime_, plan_.job().optimizer, *weights_, program, memory_.gradients, memory_.batch,
                      !strategies_update_);
+  memory_.row_lists = optimizer_->sparse().lists();
+  train_executor_.emplace(*runtime_, program, memory_);
   for (int slot = 0; slot <= steps_ahead(); ++slot) {
     pending_.push_back(
         {reinterpret_cast<StepTotals*>(runtime_->allocate(sizeof(StepTotals), MemoryKind::pinned)),
@@ -95,9 +96,19 @@ void Worker::allocate() {
   }
 }
 
-float* Worker::gradient(int parameter) const {
-  const std::int64_t offset = training_->program.gradient_offsets[parameter];
-  return offset == kNone ? nullptr : memory_.gradients + offset;
+void Worker::read_gradient(int index, Range elements, float* target) {
+  const Parameter& parameter = weights_->parameters()[index];
+  if (parameter.is_sparse()) return optimizer_->sparse().read_gradient(index, elements, target);
+  const float* first = memory_.gradients + training_->program.gradient_offsets[index];
+  runtime_->download(target, first + (elements.begin - parameter.piece.gradient.begin),
+                     elements.size() * sizeof(float));
+}
+
+void Worker::replace_gradient(int index, const std::vector<float>& whole) {
+  if (whole.empty()) return;
+  if (weights_->parameters()[index].is_sparse()) return optimizer_->sparse().replace_gradient(index, whole);
+  runtime_->upload(memory_.gradients + training_->program.gradient_offsets[index], whole.data(),
+                   whole.size() * sizeof(float));
 }
 
 std::unique_ptr<BatchLoader> Worker::loader(BatchSequence sequence, std::vector<std::byte*>& slots) {
@@ -115,7 +126,7 @@ std::unique_ptr<BatchLoader> Worker::evaluation_loader(BatchSequence sequence) {
   return loader(std::move(sequence), evaluation_slots_);
 }
 
-void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr) {
+void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, const Outlook& outlook) {
   PendingStep& pending = pending_[begun_++ % pending_.size()];
   new (batch.block + BatchBlock::kOptimizerStep) OptimizerStep(plan_.job().optimizer.scalars(step, lr));
   new (batch.block + BatchBlock::kTotals) StepTotals();
@@ -130,6 +141,7 @@ void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr) 
   compute.copy(memory_.batch, source, block_.bytes());
 
   step_resources_.step = step;
+  step_resources_.what_follows = outlook.what_follows;
   enqueue_step();
   pending.plugin_metrics = std::exchange(step_resources_.metrics, {});
   compute.copy(pending.totals, memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
@@ -143,6 +155,7 @@ void Worker::enqueue_step() {
       (*inner)->reduce(training_->program.buckets[bucket]);
     }
   });
+  optimizer_->sparse().merge();
   if (!training_->counts_results)
     runtime_->compute().zero(memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
   update_from(0);
@@ -165,6 +178,7 @@ double Worker::compute_gradients(const LoadedBatch& batch) {
   new (batch.block + BatchBlock::kTotals) StepTotals();
   runtime_->compute().copy(memory_.batch, batch.block, block_.bytes());
   train_executor_->enqueue([](int /*bucket*/) {});
+  optimizer_->sparse().merge();
   runtime_->download(&totals, memory_.batch + BatchBlock::kTotals, sizeof totals);
   return totals.loss;
 }

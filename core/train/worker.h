@@ -27,6 +27,11 @@ struct StepResult {
   std::vector<std::pair<std::string, double>> plugin_metrics;
 };
 
+// What comes after a step.
+struct Outlook {
+  int what_follows = TRAINRUN_NEXT_STEP;
+};
+
 // A rank with its device: it holds its part of the model, and runs steps and forward passes on it.
 class Worker {
  public:
@@ -38,15 +43,17 @@ class Worker {
   RankRuntime& runtime() { return *runtime_; }
   ParameterStore& weights() { return *weights_; }
   const Pass& evaluation() const { return *evaluation_; }
-  // The last step's gradient of a parameter, after the strategies' reduction; null if it has none here.
-  float* gradient(int parameter) const;
+  // Elements of this rank's piece of the last step's gradient, after the strategies' reduction.
+  void read_gradient(int index, Range elements, float* target);
+  // For a worker without strategies. Of a sparse table, it takes the rows that the batch looked up.
+  void replace_gradient(int index, const std::vector<float>& whole);
 
   // One loader of each kind may be in use at a time.
   std::unique_ptr<BatchLoader> training_loader(BatchSequence sequence);
   std::unique_ptr<BatchLoader> evaluation_loader(BatchSequence sequence);
 
   // Enqueues a step. On an asynchronous device, one more may be enqueued before it is finished.
-  void begin_step(const LoadedBatch& batch, std::int64_t step, double lr);
+  void begin_step(const LoadedBatch& batch, std::int64_t step, double lr, const Outlook& outlook = {});
   int steps_ahead() const { return runtime_->device().asynchronous() ? 1 : 0; }
   // Waits for the oldest step, after which its batch is free.
   StepResult finish_step();

@@ -45,10 +45,8 @@ StepValues Reference::step(const HostTensors& weights, std::int64_t step, double
   StepValues values = differentiate([&](const Parameter& parameter, Range run, float* target) {
     std::copy_n(weights[index_of_.at(parameter.name)].data() + run.begin, run.size(), target);
   });
-  for (int index = 0; replacement != nullptr && index < std::ssize(*replacement); ++index) {
-    const std::vector<float>& gradient = (*replacement)[index];
-    worker_->runtime().upload(worker_->gradient(index), gradient.data(), gradient.size() * sizeof(float));
-  }
+  for (int index = 0; replacement != nullptr && index < std::ssize(*replacement); ++index)
+    worker_->replace_gradient(index, (*replacement)[index]);
   values.grad_norm = worker_->apply_gradients(step, lr);
   values.weights = collect(*worker_, Exported::weights);
   return values;

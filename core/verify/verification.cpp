@@ -30,7 +30,7 @@ class Verifier {
         worker_(setup_.start_worker(session.network(), session.resources())),
         comparer_(setup_.parameters, setup_.job.settings.precision != DType::f32) {
     for (const Axis& axis : setup_.job.axes) {
-      if (axis.library.has(TRAINRUN_INEXACT)) inexact_ = axis.name();
+      if (axis.has(TRAINRUN_INEXACT)) inexact_ = axis.name();
     }
     if (session.network().rank == 0)
       reference_.emplace(setup_, worker_->plan().layout(), session.resources());

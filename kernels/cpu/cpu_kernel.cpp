@@ -16,7 +16,7 @@ Routine look_up(const KernelSpec& spec) {
     for (const auto add :
          {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels, add_elementwise_kernels,
           add_layout_kernels, add_loss_kernels, add_matmul_kernels, add_norm_kernels, add_optimizer_kernels,
-          add_pooling_kernels, add_sequence_kernels}) {
+          add_pooling_kernels, add_sequence_kernels, add_sparse_kernels}) {
       add(all);
     }
     return all;

@@ -54,6 +54,7 @@ void add_norm_kernels(Registry& registry);
 void add_optimizer_kernels(Registry& registry);
 void add_pooling_kernels(Registry& registry);
 void add_sequence_kernels(Registry& registry);
+void add_sparse_kernels(Registry& registry);
 
 class CpuKernel final : public Kernel {
  public:

@@ -18,7 +18,9 @@ class Zero {
     bounds_.assign(context.parameter_count(), {});
     for (int index = 0; index < context.parameter_count() && context.ranks() > 1; ++index) {
       const Parameter parameter = context.parameter(index);
-      if (parameter.is_statistic || (!parameter.trainable && stage_ < TRAINRUN_SHARD_WEIGHT)) continue;
+      if (parameter.is_statistic || parameter.is_sparse ||
+          (!parameter.trainable && stage_ < TRAINRUN_SHARD_WEIGHT))
+        continue;
       bounds_[index] = aligned_bounds(parameter.count(), context.ranks());
       graph.shard_parameter(index, stage_, bounds_[index][context.rank()],
                             bounds_[index][context.rank() + 1]);

@@ -44,6 +44,9 @@ typedef struct trainrun_parameter {
   /* In fp32, and empty before `start` or where this rank has none. */
   trainrun_tensor weight;
   trainrun_tensor gradient;
+  /* True for a table whose gradient is a list of rows. It cannot be cut and is in no bucket: the host sums it
+   * over the axes that split the batch. */
+  int32_t is_sparse;
 } trainrun_parameter;
 
 /* Gradients that are final. They are sums over this rank's samples, already divided by the weight of the
@@ -58,7 +61,7 @@ typedef struct trainrun_bucket {
 
 typedef struct trainrun_host {
   size_t size;
-  /* A table named in plugin_graph.h, or null. */
+  /* A table named in plugin_graph.h or plugin_serving.h, or null. */
   const void* (*extension)(const char* name);
   /* Ends the job with this message. */
   void (*fail)(trainrun_context*, const char* message);
@@ -110,7 +113,18 @@ typedef struct trainrun_host {
   void (*metric)(trainrun_context*, const char* name, double value);
   /* In `update`, exactly once: runs the inner strategies' updates, then clipping and the optimiser. */
   void (*next_update)(trainrun_context*);
+
+  /* In `create`: replaces the strategy's flags, where they depend on its options. */
+  void (*set_flags)(trainrun_context*, uint32_t flags);
+  /* What comes after this step. */
+  int32_t (*what_follows)(trainrun_context*);
+  /* Not in `reduce`. Copies between the device and the plugin's own memory once all earlier work has run, and
+   * returns after that, even for an empty tensor. */
+  void (*upload)(trainrun_context*, trainrun_tensor target, const void* source);
+  void (*download)(trainrun_context*, void* target, trainrun_tensor source);
 } trainrun_host;
+
+enum { TRAINRUN_NEXT_STEP = 0, TRAINRUN_EVALUATION = 1, TRAINRUN_END = 2 };
 
 enum {
   TRAINRUN_OPTION_FLAG = 0,
@@ -142,7 +156,14 @@ enum {
   /* The result is meant to differ from one process's. */
   TRAINRUN_INEXACT = 2,
   /* `reduce` and `update` enqueue the same work in every step, so a device may record it and replay it. */
-  TRAINRUN_REPLAYABLE = 4
+  TRAINRUN_REPLAYABLE = 4,
+  /* With TRAINRUN_SPLITS_BATCH, for the first strategy only: each replica has its own loss, gradient,
+   * clipping and batch-norm statistics, as if its share were the batch, and a step waits for no other
+   * replica. */
+  TRAINRUN_STEPS_ALONE = 8,
+  /* For a job's only strategy: each worker takes whole batches from `next_batch`, has no collectives, and is
+   * started again if it is killed. */
+  TRAINRUN_ASYNCHRONOUS = 16
 };
 
 /* Every hook may be null. `state` is what `create` returned. */
@@ -162,6 +183,10 @@ typedef struct trainrun_strategy {
   void (*start)(void* state, trainrun_context*);
   void (*reduce)(void* state, trainrun_context*, const trainrun_bucket*);
   void (*update)(void* state, trainrun_context*);
+  /* See plugin_serving.h. */
+  void (*serve)(void* state, trainrun_context*);
+  void (*next_batch)(void* state, trainrun_context*);
+  void (*fetch)(void* state, trainrun_context*);
 } trainrun_strategy;
 
 /* The one symbol of a plugin. It must only keep `host`, which outlives it, and return its description. */

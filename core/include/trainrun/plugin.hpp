@@ -1,5 +1,5 @@
 // The C++ face of plugin.h. A strategy is a class, built from a Context& or from nothing, with any of the
-// hooks partition, schedule, start and update, which take a Context&, and reduce, which also takes a Bucket.
+// hooks of trainrun_strategy from partition on. They take a Context&, and reduce also takes a Bucket.
 // TRAINRUN_STRATEGY exports it. A hook reports a failure by throwing.
 #pragma once
 
@@ -35,6 +35,7 @@ struct Parameter {
   bool is_statistic = false;
   Tensor weight;
   Tensor gradient;
+  bool is_sparse = false;
 
   std::int64_t count() const {
     std::int64_t product = 1;
@@ -88,8 +89,10 @@ class Context {
   int parameter_count() const { return call(host->parameter_count); }
   Parameter parameter(int index) const {
     const trainrun_parameter& p = *call(host->parameter, index);
-    return {p.name,    {p.shape, p.shape + p.dimensions}, p.trainable != 0, p.is_statistic != 0, p.weight,
-            p.gradient};
+    return {p.name,           {p.shape, p.shape + p.dimensions},
+            p.trainable != 0, p.is_statistic != 0,
+            p.weight,         p.gradient,
+            p.is_sparse != 0};
   }
 
   void set_bucket_bytes(std::int64_t bytes) { call(host->set_bucket_bytes, bytes); }
@@ -129,6 +132,13 @@ class Context {
 
   void metric(const char* name, double value) { call(host->metric, name, value); }
   void next_update() { call(host->next_update); }
+
+  void set_flags(std::uint32_t flags) { call(host->set_flags, flags); }
+  int what_follows() const { return call(host->what_follows); }
+  void upload(Tensor target, const void* source) { call(host->upload, target, source); }
+  void download(void* target, Tensor source) { call(host->download, target, source); }
+  // Returns when all earlier work has run.
+  void wait() { download(nullptr, {}); }
 
  private:
   void check() const {
@@ -195,6 +205,9 @@ void add_hooks(trainrun_strategy& table) {
   if constexpr (requires { &Strategy::schedule; }) table.schedule = hook<Strategy, &Strategy::schedule>;
   if constexpr (requires { &Strategy::start; }) table.start = hook<Strategy, &Strategy::start>;
   if constexpr (requires { &Strategy::update; }) table.update = hook<Strategy, &Strategy::update>;
+  if constexpr (requires { &Strategy::serve; }) table.serve = hook<Strategy, &Strategy::serve>;
+  if constexpr (requires { &Strategy::next_batch; }) table.next_batch = hook<Strategy, &Strategy::next_batch>;
+  if constexpr (requires { &Strategy::fetch; }) table.fetch = hook<Strategy, &Strategy::fetch>;
   if constexpr (requires { &Strategy::reduce; }) {
     table.reduce = [](void* state, trainrun_context* raw, const trainrun_bucket* bucket) {
       const Bucket wrapped{bucket->gradients,
