@@ -24,7 +24,10 @@ LanguageModel::LanguageModel(const Config& section, std::string architecture, Co
                       "example with 'hf download NAME --local-dir FOLDER'.",
                       file.string()));
     }
-    stored_ = Config::parse(read_file(file, 1 << 20), file);
+    // JSON is also YAML, whose reader keeps each value's place; but faults of syntax are JSON's to name.
+    const std::string text = read_file(file, 1 << 20);
+    read_json_object(file);
+    stored_ = Config::parse(text, file);
   }
   require("model_type", type);
   require("is_causal", "true");
@@ -50,6 +53,10 @@ void LanguageModel::record(const std::string& key, std::string json) {
 }
 
 std::int64_t LanguageModel::size(const std::string& key, std::optional<std::int64_t> fallback) {
+  if (folder_ && !fallback && !setting(key).present()) {
+    throw InputError("{}: has no '{}', so it does not describe a {} model.",
+                     (*folder_ / "config.json").string(), key, section_["type"].text());
+  }
   const std::int64_t value =
       fallback ? setting(key).integer_or(*fallback, kSize) : setting(key).integer(kSize);
   record(key, std::to_string(value));

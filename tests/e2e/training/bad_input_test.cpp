@@ -203,8 +203,8 @@ TEST_F(BadFolder, AnUnsupportedSettingIsRefusedByName) {
 TEST_F(BadFolder, TensorsMustFitTheConfig) {
   const std::vector<std::pair<std::string, Parts>> changes{
       {R"({"n_layer": 3})", {"model.safetensors", "'transformer.h.2.ln_1.weight'", "missing"}},
-      {R"({"n_layer": 1})", {"model.safetensors", "no place for the tensor 'transformer.h.1."}},
-      {R"({"vocab_size": 24})", {"model.safetensors", "'transformer.wte.weight' has shape [23, 8]"}},
+      {R"({"n_layer": 1})", {"model.safetensors", "no place for the tensor 'h.1."}},
+      {R"({"vocab_size": 24})", {"model.safetensors", "'wte.weight' has shape [23, 8]"}},
       {R"({"tie_word_embeddings": false})", {"model.safetensors", "'lm_head.weight'", "missing"}}};
   for (const auto& [patch, parts] : changes) {
     const Overrides overrides = copy_of("gpt2", "gpt2");
@@ -220,7 +220,9 @@ TEST_F(BadFolder, AMissingOrBrokenFileIsNamed) {
   fs::remove(folder_ / "model.safetensors.index.json");
   EXPECT_TRUE(refused(job_, overrides, {"has no model.safetensors"}));
   job_.folder().write("model/config.json", read_text(folder_ / "config.json").substr(0, 100));
-  EXPECT_TRUE(refused(job_, overrides, {"config.json", "line"}));
+  EXPECT_TRUE(refused(job_, overrides, {"config.json: malformed JSON", "line"}));
+  job_.folder().write("model/config.json", "{}");
+  EXPECT_TRUE(refused(job_, overrides, {"config.json: has no 'vocab_size'"}));
   fs::remove(folder_ / "config.json");
   EXPECT_TRUE(refused(job_, overrides, {"config.json", "hf download"}));
 }

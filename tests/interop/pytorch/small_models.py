@@ -4,6 +4,7 @@ import json
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 transformers.utils.logging.set_verbosity_error()
 transformers.utils.logging.disable_progress_bar()
@@ -21,7 +22,7 @@ def rope(kind, **numbers):
 ORIGINAL = {"original_max_position_embeddings": 20}
 # For each folder: the model's type, its settings, and how it is saved.
 MODELS = {
-    "gpt2": ("gpt2", GPT2, {}),
+    "gpt2": ("gpt2", GPT2, {"original_names": True}),
     "gpt2_untied_fp16": (
         "gpt2",
         GPT2 | {"n_layer": 1, "tie_word_embeddings": False, "activation_function": "gelu"},
@@ -65,6 +66,9 @@ def write_model(name, folder, vocabulary):
         folder, max_shard_size=model.num_parameters() * 3 // 2 if "shards" in saving else "1GB"
     )
     (folder / "generation_config.json").unlink()
+    if "original_names" in saving:
+        mask = {"h.0.attn.bias": torch.ones(1, 1, 2, 2).tril()}
+        save_file(model.transformer.state_dict() | mask, folder / "model.safetensors", {"format": "pt"})
     if "older_keys" in saving:
         stored = json.loads((folder / "config.json").read_text())
         stored["rope_scaling"] = stored.pop("rope_parameters")
