@@ -33,6 +33,8 @@ int dispatch(const Arguments& arguments) {
   const std::string first = arguments.empty() ? "" : arguments.front();
   if (first == kAgentOption) return run_agent();
   if (first == kRankOption) return run_trainer_rank();
+  if (first == kTryDeviceOption && arguments.size() == 3)
+    return try_device(arguments[1], std::stoi(arguments[2]));
   std::string listing;
   for (const Subcommand& subcommand : kSubcommands) {
     if (first == subcommand.name) return subcommand.run({arguments.begin() + 1, arguments.end()});

@@ -7,6 +7,8 @@ namespace trainrun {
 // The first argument of the program when it runs as a node's agent, and as a rank of the built-in trainer.
 inline constexpr const char* kAgentOption = "--agent";
 inline constexpr const char* kRankOption = "--rank";
+// Followed by a back end and an index, when an agent tries that device.
+inline constexpr const char* kTryDeviceOption = "--try-device";
 
 // Serves the launcher on the standard streams. Returns 0 if every rank here succeeded, and only once every
 // process that they started has gone.

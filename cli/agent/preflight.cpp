@@ -5,6 +5,7 @@
 
 #include <sstream>
 
+#include "cli/agent/agent.h"
 #include "cli/system/files.h"
 #include "core/base/hash.h"
 
@@ -14,6 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
+// Reading more would hold up every launch.
+constexpr std::uint64_t kBytesComparedWhole = 1 << 30;
 
 void enter_workdir(const Prepare& request, std::vector<Problem>& problems) {
   std::error_code error;
@@ -62,21 +65,19 @@ void select_devices(const std::vector<int>& devices, Environment& environment,
   environment[kVisibleDevices] = fmt::format("{}", fmt::join(chosen, ","));
 }
 
-// The libraries of a GPU's maker are not shipped, so the host must have its own.
-void check_backend(const std::string& backend, const Environment& environment,
-                   std::vector<Problem>& problems) {
-  const fs::path module =
-      this_program().parent_path().parent_path() / "lib/trainrun/backends" / (backend + ".so");
-  if (backend.empty() || !fs::exists(module)) return;
-  std::istringstream lines(run_and_capture({"ldd", module}, "", environment).output);
-  for (std::string line; std::getline(lines, line);) {
-    if (std::string library; line.ends_with("not found") && std::istringstream(line) >> library) {
-      problems.push_back(
-          {fmt::format("{} is missing, which 'device: {}' needs. Install it on this host, or set "
-                       "LD_LIBRARY_PATH in the node's 'env'.",
-                       library, backend)});
-    }
-  }
+// In a process of its own, which has the node's variables and leaves no GPU context in the agent.
+std::string device_fault(const Prepare& request, const Environment& environment) {
+  if (request.backend.empty()) return "";
+  const CapturedRun run = run_and_capture(
+      {this_program(), kTryDeviceOption, request.backend, std::to_string(request.last_device)}, "",
+      environment);
+  if (run.status == 0) return "";
+  if (run.output.empty()) return fmt::format("opening the device ended with status {}.", run.status);
+  // The libraries of a GPU's maker are not shipped, so the host must have its own.
+  const bool lacks_library = run.output.find("cannot open shared object file") != std::string::npos;
+  return fmt::format(
+      "{}{}{}", run.output, run.output.ends_with('.') ? "" : ".",
+      lacks_library ? " Install that library there, or set LD_LIBRARY_PATH in the node's 'env'." : "");
 }
 
 void check_command(const Prepare& request, const Environment& environment, std::vector<Problem>& problems) {
@@ -111,8 +112,12 @@ std::uint64_t fingerprint(const fs::path& input) {
   const std::vector<fs::path> files = files_named_by(input);
   if (files.empty() && !fs::exists(input)) throw InputError("{}: no such file.", input.string());
   std::uint64_t hash = 0;
+  std::uint64_t bytes = 0;
   for (const fs::path& file : files) {
-    hash = sampled_hash(InputFile(file).map().bytes, hash_bytes(file.native(), hash));
+    const MappedBytes content = InputFile(file).map();
+    bytes += content.bytes.size();
+    hash = (bytes <= kBytesComparedWhole ? hash_bytes : sampled_hash)(content.bytes,
+                                                                      hash_bytes(file.native(), hash));
   }
   return hash;
 }
@@ -123,7 +128,7 @@ Environment prepare_host(const Prepare& request, Prepared& answer) {
   if (!request.workdir.empty() || !request.launch_dir.empty()) environment["PWD"] = fs::current_path();
   for (const auto& [name, value] : request.env) environment[name] = value;
   select_devices(request.devices, environment, answer.problems);
-  check_backend(request.backend, environment, answer.problems);
+  answer.device_fault = device_fault(request, environment);
   check_command(request, environment, answer.problems);
   for (const std::string& input : request.host_inputs) {
     try {

@@ -42,8 +42,9 @@ struct Prepare {
   std::string launch_dir;
   Variables env;
   std::vector<int> devices;
-  // The back end that the workers need, unless it is the CPU's.
+  // A back end to try, if any, and the last of its devices that the workers would use.
   std::string backend;
+  int last_device = 0;
   // What must be there for the launched command, if anything.
   std::string program;
   std::string script;
@@ -55,8 +56,8 @@ struct Prepare {
   std::vector<ShippedFile> inputs;
   std::vector<ShippedFile> workdir_files;
   static auto fields(auto& m) {
-    return std::tie(m.workdir, m.launch_dir, m.env, m.devices, m.backend, m.program, m.script, m.host_inputs,
-                    m.cache_dir, m.inputs_folder, m.inputs, m.workdir_files);
+    return std::tie(m.workdir, m.launch_dir, m.env, m.devices, m.backend, m.last_device, m.program, m.script,
+                    m.host_inputs, m.cache_dir, m.inputs_folder, m.inputs, m.workdir_files);
   }
 };
 
@@ -66,7 +67,11 @@ struct Prepared {
   // One for each of `host_inputs`; none if it cannot be read.
   std::vector<std::optional<std::uint64_t>> fingerprints;
   std::vector<std::string> missing_objects;
-  static auto fields(auto& m) { return std::tie(m.problems, m.fingerprints, m.missing_objects); }
+  // Why the back end cannot be used; empty if it can.
+  std::string device_fault;
+  static auto fields(auto& m) {
+    return std::tie(m.problems, m.fingerprints, m.missing_objects, m.device_fault);
+  }
 };
 
 // Part of an object for the cache, or of a file that rank 0 made. An empty part ends the file.

@@ -8,6 +8,7 @@
 
 #include "cli/job.h"
 #include "core/base/error.h"
+#include "core/runtime/backends.h"
 #include "core/train/trainer.h"
 #include "core/verify/verification.h"
 
@@ -49,6 +50,16 @@ void train_within_ports(Session& session) {
 }  // namespace
 
 int run_trainer_rank() { return run_as_rank(train_within_ports); }
+
+int try_device(const std::string& backend, int index) {
+  try {
+    load_backend(backend).open({index, 1});
+    return 0;
+  } catch (const std::runtime_error& error) {
+    fmt::print("{}", error.what());
+    return 1;
+  }
+}
 
 }  // namespace trainrun
 

@@ -30,7 +30,9 @@ int check_command(const Arguments& arguments) {
   // A file that holds only nodes is checked as a topology.
   if (command.empty() && (job.config["model"].present() || job.config["data"].present())) {
     examine([&] {
-      console::write_lines(console::Stream::kOutput, check_training_job(job.config, job.topology) + '\n');
+      const bool is_local = all_workers_are_here(job.topology);
+      console::write_lines(console::Stream::kOutput,
+                           check_training_job(job.config, job.topology, is_local) + '\n');
     });
   }
   examine([&] { OutputFolder::check(job, true); });
@@ -44,6 +46,8 @@ int check_command(const Arguments& arguments) {
                                      format_address(host.interface.address), host.interface.name));
   }
   const int host_status = cluster.report_problems();
+  if (host_status == 0 && !cluster.device_remark().empty())
+    console::write_lines(console::Stream::kOutput, cluster.device_remark() + '\n');
   return status != 0 ? status : host_status;
 }
 

@@ -10,6 +10,7 @@
 #include "cli/launch/addresses.h"
 #include "cli/ssh/bootstrap.h"
 #include "cli/system/files.h"
+#include "core/runtime/backends.h"
 
 namespace trainrun {
 namespace {
@@ -44,10 +45,20 @@ bool is_this_machine(const TopologyNode& node, const Machine& machine) {
          is_named(machine.hostname.substr(0, machine.hostname.find('.')));
 }
 
+bool all_workers_are_here(const Topology& topology, const Hosts& external) {
+  const Machine here = describe_this_machine();
+  return external.empty() && std::ranges::all_of(topology.nodes, [&](const TopologyNode& node) {
+           return node.workers == 0 || is_this_machine(node, here);
+         });
+}
+
 Cluster::Cluster(const Job& job, Hosts external)
     : job_(job), inputs_(job.config.inputs()), hosts_(std::move(external)) {
-  if (job.command.empty() && job.config["device"].is_scalar()) backend_ = job.config["device"].text();
-  if (backend_ == "cpu") backend_.clear();
+  if (job.command.empty() && job.config["device"].is_scalar() &&
+      !all_workers_are_here(job.topology, hosts_)) {
+    const std::string asked = job.config["device"].text();
+    if (asked != "cpu") backend_ = asked == "auto" ? kPreferredBackend : asked;
+  }
   if (hosts_.empty()) {
     const Machine here = describe_this_machine();
     for (const TopologyNode& node : job.topology.nodes) {
@@ -68,12 +79,29 @@ Cluster::Cluster(const Job& job, Hosts external)
     for (const std::string& input : host_inputs(kind))
       fingerprints.push_back(fs::exists(input) || !files_named_by(input).empty() ? fingerprint(input) : 0);
   }
-  missing_objects_.resize(hosts_.size());
+  answers_.resize(hosts_.size());
   for_each_host(hosts_, [&](Host& host) {
     if (!host.channel) connect(host);
     examine(host, fingerprints);
   });
+  if (!backend_.empty()) agree_on_device();
   choose_addresses(hosts_, job.launch);
+}
+
+void Cluster::agree_on_device() {
+  const Config device = job_.config["device"];
+  device_remark_ = fmt::format("The device is {}.", backend_);
+  for (std::size_t index = 0; index < hosts_.size(); ++index) {
+    const std::string& fault = answers_[index].device_fault;
+    if (fault.empty()) continue;
+    if (device.text() == "auto") {
+      device_remark_ =
+          fmt::format("The device is cpu, since {} cannot use {}: {}", hosts_[index].name, backend_, fault);
+      return device.set_text("cpu");
+    }
+    hosts_[index].problems.push_back({fmt::format("it cannot use 'device: {}': {}", backend_, fault)});
+  }
+  device.set_text(backend_);
 }
 
 void Cluster::connect(Host& host) const {
@@ -99,12 +127,15 @@ std::string Cluster::inputs_folder(const Host& host) const {
 }
 
 Prepare Cluster::describe_needs(const Host& host) const {
-  Prepare request{.workdir = host.node.workdir,
-                  .env = host.node.env,
-                  .devices = host.node.devices,
-                  .backend = host.node.workers > 0 ? backend_ : "",
-                  .program = job_.command.empty() ? "" : job_.command[0],
-                  .host_inputs = host_inputs(host.kind)};
+  const int own_devices = static_cast<int>(host.node.devices.size());
+  Prepare request{
+      .workdir = host.node.workdir,
+      .env = host.node.env,
+      .devices = host.node.devices,
+      .backend = host.node.workers > 0 ? backend_ : "",
+      .last_device = std::min(host.node.workers, own_devices > 0 ? own_devices : host.node.workers) - 1,
+      .program = job_.command.empty() ? "" : job_.command[0],
+      .host_inputs = host_inputs(host.kind)};
   if (host.kind != Host::Kind::kSsh) return request;
 
   request.launch_dir = fs::current_path();
@@ -137,7 +168,7 @@ void Cluster::examine(Host& host, const std::vector<std::uint64_t>& fingerprints
              host.kind == Host::Kind::kSsh ? ", or name it by a relative path to have it shipped" : ""),
          2});
   }
-  missing_objects_[&host - hosts_.data()] = std::move(answer.missing_objects);
+  answers_[&host - hosts_.data()] = std::move(answer);
 }
 
 int Cluster::report_problems() const {
@@ -154,7 +185,7 @@ int Cluster::report_problems() const {
 void Cluster::deliver() {
   for_each_host(hosts_, [&](Host& host) {
     if (host.kind != Host::Kind::kSsh) return;
-    const std::vector<std::string>& missing = missing_objects_[&host - hosts_.data()];
+    const std::vector<std::string>& missing = answers_[&host - hosts_.data()].missing_objects;
     if (!missing.empty())
       console::note(fmt::format("{}: copying {} of the job's files", host.name, missing.size()));
     for (const std::string& object : missing) {

@@ -16,6 +16,8 @@ class Cluster {
   Hosts& hosts() { return hosts_; }
   // Prints every problem of every host. Returns the exit status that they call for, or 0 if there are none.
   int report_problems() const;
+  // A sentence on the device that the hosts were found to have; empty if it was not theirs to settle.
+  const std::string& device_remark() const { return device_remark_; }
   // Copies the job's files to the hosts that lack them. That too may add problems.
   void deliver();
   // The job as a rank on that host reads it.
@@ -25,18 +27,22 @@ class Cluster {
   void connect(Host& host) const;
   Prepare describe_needs(const Host& host) const;
   void examine(Host& host, const std::vector<std::uint64_t>& fingerprints);
+  void agree_on_device();
   std::string inputs_folder(const Host& host) const;
   std::vector<std::string> host_inputs(Host::Kind kind) const;
 
   const Job& job_;
   const std::vector<Config::Input> inputs_;
   std::string backend_;
+  std::string device_remark_;
   Hosts hosts_;
   Shipment shipment_;
-  std::vector<std::vector<std::string>> missing_objects_;
+  std::vector<Prepared> answers_;
 };
 
 // Whether a node is this machine, so that its agent needs no SSH.
 bool is_this_machine(const TopologyNode& node, const Machine& machine);
+// Otherwise the hosts settle the job's `device`, since this machine need have none of theirs.
+bool all_workers_are_here(const Topology& topology, const Hosts& external = {});
 
 }  // namespace trainrun

@@ -32,7 +32,9 @@ int launch(const Job& job, const LaunchOptions& options, Hosts external) {
         "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
   }
   const std::string description =
-      job.command.empty() ? check_training_job(job.config, job.topology) : describe_command(job);
+      job.command.empty()
+          ? check_training_job(job.config, job.topology, all_workers_are_here(job.topology, external))
+          : describe_command(job);
   OutputFolder::check(job, options.overwrite);
 
   Cluster cluster(job, std::move(external));
@@ -41,8 +43,11 @@ int launch(const Job& job, const LaunchOptions& options, Hosts external) {
   if (const int status = cluster.report_problems()) return status;
 
   const OutputFolder output(job, options.overwrite, options.label);
-  if (!options.quiet)
-    console::note(fmt::format("{}\nOutput folder: {}", description, output.path().string()));
+  if (!options.quiet) {
+    console::note(description);
+    if (!cluster.device_remark().empty()) console::note(cluster.device_remark());
+    console::note("Output folder: " + output.path().string());
+  }
   return supervise(job, cluster, output, options.quiet);
 }
 

@@ -9,6 +9,7 @@
 #include <ctime>
 #include <fstream>
 
+#include "cli/console.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/io/atomic_file.h"
@@ -31,7 +32,7 @@ fs::path named_folder(const Config& output) {
 // The files in `folder` that have the names of a run's.
 std::vector<fs::path> run_files(const fs::path& folder) {
   std::vector<fs::path> files;
-  for (const char* name : {"model.safetensors", "summary.json", "metrics.jsonl"}) {
+  for (const char* name : {"model.safetensors", "summary.json", "metrics.jsonl", "data_warnings.txt"}) {
     if (fs::exists(folder / name)) files.push_back(folder / name);
   }
   for (const std::string role : {"rank", "server"}) {
@@ -95,6 +96,15 @@ bool is_read_by(const Job& job, const fs::path& file) {
   });
 }
 
+// Which files a model comes with is known only once it is trained, too late to refuse the folder.
+void set_aside(const fs::path& file) {
+  fs::path backup = file.string() + ".orig";
+  while (fs::exists(backup)) backup += ".orig";
+  fs::rename(file, backup);
+  console::warning(
+      fmt::format("{} was not from a run of trainrun, and is now {}.", file.string(), backup.string()));
+}
+
 }  // namespace
 
 void OutputFolder::check(const Job& job, bool overwrite) {
@@ -123,6 +133,7 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite, const std::string& la
   }
   lock_ = lock_folder(path_);
   check_contents(path_, overwrite);
+  replaces_run_ = holds_run(path_);
   for (const fs::path& file : run_files(path_)) {
     if (!is_read_by(job, file)) fs::remove(file);
   }
@@ -143,6 +154,7 @@ void OutputFolder::publish() const {
   for (const fs::path& file : files_named_by(staging())) {
     const fs::path target = path_ / file.lexically_relative(staging());
     fs::create_directories(target.parent_path());
+    if (!replaces_run_ && fs::exists(target)) set_aside(target);
     fs::rename(file, target);
   }
 }

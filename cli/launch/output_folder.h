@@ -29,6 +29,7 @@ class OutputFolder {
  private:
   std::filesystem::path path_;
   FileDescriptor lock_;
+  bool replaces_run_ = false;
 };
 
 }  // namespace trainrun

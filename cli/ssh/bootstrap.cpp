@@ -10,6 +10,7 @@
 #include "cli/agent/agent.h"
 #include "cli/console.h"
 #include "cli/ssh/transport.h"
+#include "cli/system/process.h"
 
 namespace trainrun {
 namespace {
@@ -45,12 +46,6 @@ survey() {
 }
 survey
 )sh";
-
-std::string quote(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + '\'';
-}
 
 // Scripts go to a plain `sh` on its standard input, so the user's login shell parses nothing of ours.
 class RemoteShell {
@@ -146,8 +141,8 @@ std::string upload_program(const Host& host, SshTransport& transport, const Fact
   for (const ShippedFile& file : program.files) {
     const fs::path path = "program" / fs::path(file.name);
     if (folders.insert(path.parent_path()).second)
-      script += fmt::format("mkdir -p {}\n", quote(path.parent_path().string()));
-    script += fmt::format("ln ../objects/{} {}\n", file.object(), quote(path.string()));
+      script += fmt::format("mkdir -p {}\n", shell_quoted(path.parent_path().string()));
+    script += fmt::format("ln ../objects/{} {}\n", file.object(), shell_quoted(path.string()));
   }
   // Another job may have been quicker.
   return script + R"(mv -T program "../programs/$key" 2>/dev/null || true); rm -rf "$incoming")";
@@ -167,8 +162,9 @@ void start_remote_agent(Host& host, const LaunchSettings& settings, const Bundle
 
   std::string objects;
   for (const auto& [object, source] : program.sources) objects += object + ' ';
-  const Facts facts = shell.run(fmt::format("wanted={} key={} objects={}{}", quote(host.node.cache_dir),
-                                            program.key(), quote(objects), kSurveyScript));
+  const Facts facts =
+      shell.run(fmt::format("wanted={} key={} objects={}{}", shell_quoted(host.node.cache_dir), program.key(),
+                            shell_quoted(objects), kSurveyScript));
   host.cache_dir = fact(facts, "cache");
   if (facts.contains("unusable")) {
     throw Error("its cache {} {}. Set the node's 'cache_dir'.", host.cache_dir, fact(facts, "unusable"));

@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::size_t kBlockBytes = 64 << 10;
 constexpr std::size_t kMaxErrorBytes = 4096;
+// Each write waits for its answer, so they are as large as OpenSSH's server takes.
+constexpr std::size_t kSftpWriteBytes = 255 << 10;
 constexpr long kUploadTimeoutSeconds = 60;
 
 // Carries bytes between a socket and a channel, until either ends.
@@ -166,15 +168,14 @@ class LibsshTransport final : public SshTransport {
 
  private:
   static bool upload_file(sftp_session sftp, const Upload& file) {
-    const InputFile source(file.source);
+    const MappedBytes source = InputFile(file.source).map();
     std::unique_ptr<sftp_file_struct, decltype(&sftp_close)> target(
         sftp_open(sftp, file.target.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600), sftp_close);
     if (!target) return false;
-    for (std::uint64_t offset = 0; offset < source.size();) {
-      const std::string block = read_block(source, offset);
-      const ssize_t written = sftp_write(target.get(), block.data(), block.size());
+    for (std::string_view rest = source.bytes; !rest.empty();) {
+      const ssize_t written = sftp_write(target.get(), rest.data(), std::min(rest.size(), kSftpWriteBytes));
       if (written <= 0) return false;
-      offset += written;
+      rest.remove_prefix(written);
     }
     return sftp_close(target.release()) == SSH_NO_ERROR;
   }

@@ -8,6 +8,7 @@
 
 #include "cli/console.h"
 #include "cli/ssh/transport.h"
+#include "cli/system/process.h"
 #include "core/base/error.h"
 
 namespace trainrun {
@@ -27,6 +28,19 @@ std::string option(ssh_session session, ssh_options_e name) {
   return take_string(value);
 }
 
+// libssh turns ProxyJump into a plain `ssh -W`, which would read another configuration, and could ask
+// questions that nobody sees.
+std::string jump_command(const std::string& plain, const LaunchSettings& settings) {
+  if (!plain.starts_with("ssh ") || plain.find(" -W ") == std::string::npos) return plain;
+  std::string command = fmt::format("ssh -o BatchMode=yes -o StrictHostKeyChecking={} ",
+                                    settings.accept_new_host_keys ? "accept-new" : "yes");
+  if (!settings.ssh_config.empty()) {
+    command += "-F ";
+    for (const char c : shell_quoted(settings.ssh_config)) command.append(c == '%' ? 2 : 1, c);
+  }
+  return command + plain.substr(3);
+}
+
 void configure(ssh_session session, const TopologyNode& node, const LaunchSettings& settings) {
   const auto set = [&](ssh_options_e name, const void* value) {
     if (ssh_options_set(session, name, value) != SSH_OK)
@@ -38,6 +52,8 @@ void configure(ssh_session session, const TopologyNode& node, const LaunchSettin
     throw Error("cannot use the SSH configuration ({}). Try 'launch: {{ssh: system}}'.",
                 ssh_get_error(session));
   }
+  if (const std::string proxy = option(session, SSH_OPTIONS_PROXYCOMMAND); !proxy.empty())
+    set(SSH_OPTIONS_PROXYCOMMAND, jump_command(proxy, settings).c_str());
   // The job's own settings come last, so that they win.
   if (!node.user.empty()) set(SSH_OPTIONS_USER, node.user.c_str());
   if (node.port != 0) set(SSH_OPTIONS_PORT, &node.port);
@@ -124,6 +140,10 @@ SshSession log_in(const TopologyNode& node, const LaunchSettings& settings) {
   configure(session.get(), node, settings);
   if (ssh_connect(session.get()) != SSH_OK) {
     const std::string reason = ssh_get_error(session.get());
+    if (!option(session.get(), SSH_OPTIONS_PROXYCOMMAND).empty()) {
+      throw Error("cannot connect through its jump host or ProxyCommand ({}). 'ssh {}' shows the cause.",
+                  reason, node.host);
+    }
     if (reason.find("refused") != std::string::npos) throw Error("{}", ssh_fault::kPortClosed);
     throw Error("cannot connect over SSH ({}). Check the name, the port and the network.", reason);
   }

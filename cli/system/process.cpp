@@ -83,6 +83,12 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + '\'';
+}
+
 fs::path this_program() {
   static const fs::path program = fs::read_symlink("/proc/self/exe");
   return program;

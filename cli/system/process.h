@@ -18,6 +18,8 @@ Environment current_environment();
 // An empty variable counts as absent.
 std::optional<std::string> environment_variable(const char* name);
 std::filesystem::path this_program();
+// As one word for a POSIX shell.
+std::string shell_quoted(std::string_view text);
 // Finds a command as a shell with that environment would, from the current directory.
 std::optional<std::filesystem::path> find_program(const std::string& name, const Environment& environment);
 

@@ -7,16 +7,14 @@
 namespace trainrun {
 namespace {
 
-constexpr const char* kPreferred = "cuda";
-
 auto backend_modules() { return find_modules("backends", "TRAINRUN_BACKEND_PATH"); }
 
 }  // namespace
 
 std::vector<std::string> backend_names() {
-  std::vector<std::string> names{"cpu", kPreferred};
+  std::vector<std::string> names{"cpu", kPreferredBackend};
   for (const auto& [name, path] : backend_modules()) {
-    if (name != kPreferred) names.push_back(name);
+    if (name != kPreferredBackend) names.push_back(name);
   }
   return names;
 }
@@ -32,12 +30,16 @@ const Accelerator& load_backend(const std::string& name) {
   return accelerator;
 }
 
-std::string settle_device(const Config& device) {
+std::string read_device(const Config& device) {
   const std::vector<std::string> backends = backend_names();
   Config::Names choices(backends.begin(), backends.end());
   choices.emplace_back("auto");
-  const std::string asked = device.choice_or("auto", choices);
-  std::string chosen = asked == "auto" ? kPreferred : asked;
+  return device.choice_or("auto", choices);
+}
+
+std::string settle_device(const Config& device) {
+  const std::string asked = read_device(device);
+  std::string chosen = asked == "auto" ? kPreferredBackend : asked;
   try {
     load_backend(chosen);
   } catch (const std::runtime_error& error) {

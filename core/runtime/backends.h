@@ -14,7 +14,12 @@ std::vector<std::string> backend_names();
 // Throws, with the cause, if the back end is absent or has no usable device.
 const Accelerator& load_backend(const std::string& name);
 
-// Reads the job's `device`, and replaces `auto` with its choice.
+// What `device: auto` takes where it can.
+inline constexpr const char* kPreferredBackend = "cuda";
+
+// Reads the job's `device`: a back end, or "auto".
+std::string read_device(const Config& device);
+// The same for this machine's devices: refuses a back end that has none, and replaces `auto` with its choice.
 std::string settle_device(const Config& device);
 
 }  // namespace trainrun

@@ -106,8 +106,9 @@ Config::Names training_keys() {
   return {"strategy", "device", "model", "data", "loss", "optimizer", "train"};
 }
 
-std::string check_training_job(const Config& job, const Topology& topology) {
-  const std::string device = settle_device(job["device"]);
+std::string check_training_job(const Config& job, const Topology& topology, bool devices_are_here) {
+  read_device(job["device"]);
+  const std::string device = devices_are_here ? " on " + settle_device(job["device"]) : "";
   const TrainingJob setup(job, topology);
   setup.job.model->artifacts();
   // The strategies' own checks need no more than the first and the last rank's share.
@@ -116,7 +117,7 @@ std::string check_training_job(const Config& job, const Topology& topology) {
   }
   std::vector<std::string> layout;
   for (const Axis& axis : setup.job.axes) layout.push_back(fmt::format("{} {}", axis.name(), axis.size));
-  return fmt::format("Training {} ({} parameters) on {} samples for {} steps: {} on {} ({})",
+  return fmt::format("Training {} ({} parameters) on {} samples for {} steps: {}{} ({})",
                      job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(),
                      setup.steps,
                      topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),

@@ -12,9 +12,10 @@ namespace trainrun {
 Config::Names training_keys();
 
 // Reads those keys, opens the data, the weights and the plugins and builds the model's graph, so that any
-// fault in them is an InputError before a process starts. Fills in every default and settles `device: auto`.
+// fault in them is an InputError before a process starts. Fills in every default, and settles `device` unless
+// other machines have the devices.
 // Returns a line that says what will be trained, and how.
-std::string check_training_job(const Config& job, const Topology& topology);
+std::string check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
 
 // This rank's part of the job, from the first step to the exported model.
 void train(Session& session);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "cli/agent/preflight.h"
 #include "cli/agent/probe.h"
 #include "cli/launch/external.h"
 #include "cli/launch/placement.h"
@@ -58,6 +59,14 @@ TEST(Shipment, AnInputMayBeAFolderOrAPattern) {
   EXPECT_THAT(files_named_by(root / "d"), ElementsAre(a, b));
   EXPECT_THAT(files_named_by(root / "d/*.npy"), ElementsAre(a));
   EXPECT_THAT(files_named_by(root / "e"), ElementsAre());
+}
+
+TEST(Preflight, OneByteOfALargeInputChangesItsFingerprint) {
+  const testing::TempDir root;
+  std::string content(16 << 20, 'a');
+  const std::uint64_t before = fingerprint(root.write("data", content));
+  content[100'000] = 'b';
+  EXPECT_NE(fingerprint(root.write("data", content)), before);
 }
 
 TEST(Probe, OnlyTheRightAgentAnswersAndOnlyToTheRightKnock) {

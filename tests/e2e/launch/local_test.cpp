@@ -1,7 +1,9 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <csignal>
+#include <fstream>
 #include <list>
 #include <set>
 
@@ -38,6 +40,33 @@ TEST_F(LocalLaunch, EndsServersWhenTheWorkersHaveFinished) {
 TEST_F(LocalLaunch, OptionsEndAtTheCommand) {
   EXPECT_EQ(run({"-w1", "echo", "-w", "3", "--", "--help", "check"}).out, "[rank 0] -w 3 -- --help check\n");
   EXPECT_EQ(run({"--", "check"}).status, 127);
+}
+
+TEST_F(LocalLaunch, PrintsItsHelpAndVersion) {
+  EXPECT_THAT(run({"--help"}).out, AllOf(HasSubstr("--overwrite"), HasSubstr("\n  check ")));
+  EXPECT_THAT(run({"check", "--help"}).out, HasSubstr("--hostfile"));
+  EXPECT_THAT(run({"--version"}).out, ::testing::MatchesRegex("trainrun [0-9.]+\n"));
+}
+
+TEST_F(LocalLaunch, TheTopologiesInConfigsRun) {
+  const Words show = {"printenv", "WORLD_SIZE"};
+  EXPECT_THAT(run(Words{"-c", source_dir() / "configs/local_allreduce.yml"} + show).out,
+              HasSubstr("[rank 1] 2"));
+  EXPECT_THAT(run(Words{"-c", source_dir() / "configs/remote_allreduce.yml", "--set",
+                        "nodes.0.host=localhost", "--set", "nodes.1.host=localhost"} +
+                  show)
+                  .out,
+              HasSubstr("[rank 3] 4"));
+}
+
+TEST_F(LocalLaunch, ShowsABarOnATerminal) {
+  const std::string command =
+      fmt::format("stty cols 120; exec '{}'", fmt::join(trainrun_command(rank_program("report")), "' '"));
+  const ProcessResult result =
+      run_process({"script", "-qec", command, "/dev/null"}, here({{"TERM", "xterm"}, {"SHELL", "/bin/sh"}}));
+  EXPECT_THAT(result.out,
+              ::testing::ContainsRegex("\r100% \\[=+\\] step 3/3  loss 0.5000  [0-9,]+ samples/s  0:00 left"))
+      << result;
 }
 
 TEST_F(LocalLaunch, BadUsageHasStatusTwoAndMakesNoFolder) {
@@ -173,9 +202,39 @@ TEST_F(LocalLaunch, ASecondInterruptDoesNotWaitForTheGracePeriod) {
   EXPECT_EQ(launcher.wait().status, 130);
 }
 
+// 0 if there is no such process.
 pid_t parent_of(pid_t pid) {
-  const std::string stat = read_text(fmt::format("/proc/{}/stat", pid));
-  return std::stoi(stat.substr(stat.rfind(')') + 4));
+  std::string stat;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), stat);
+  return stat.empty() ? 0 : std::stoi(stat.substr(stat.rfind(')') + 4));
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const fs::path& entry : fs::directory_iterator("/proc")) {
+    const pid_t pid = std::atoi(entry.filename().c_str());
+    if (parent_of(pid) == parent) children.push_back(pid);
+  }
+  return children;
+}
+
+TEST_F(LocalLaunch, AKilledTrainerIsBlamedAndNotThoseWhoWaitForIt) {
+  write_training_job(folder_);
+  for (const char* nodes : {"nodes.workers=3", "nodes=[localhost, localhost, localhost]"}) {
+    Process launcher(trainrun_command({"-c", "job.yml", "--set", "train.steps=100000000", "--set", nodes}),
+                     here());
+    ASSERT_TRUE(eventually([&] { return !launcher.out().empty(); })) << launcher.err();
+    std::vector<pid_t> ranks;
+    for (const pid_t keeper : children_of(launcher.pid())) {
+      for (const pid_t rank : children_of(children_of(keeper).at(0))) ranks.push_back(rank);
+    }
+    ASSERT_EQ(ranks.size(), 3);
+    ::kill(ranks[1], SIGKILL);
+    const ProcessResult result = launcher.wait();
+    EXPECT_EQ(result.status, 137);
+    EXPECT_THAT(result.err, HasSubstr(fmt::format("pid {}) was killed by signal 9", ranks[1])));
+    EXPECT_TRUE(std::ranges::none_of(ranks, is_running));
+  }
 }
 
 TEST_F(LocalLaunch, NothingSurvivesTheDeathOfARankOrOfEitherHalfOfItsAgent) {

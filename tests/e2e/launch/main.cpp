@@ -29,6 +29,7 @@ void report(Session& session) {
   }
   session.report(EvalReport{.step = 3, .samples = 9, .loss = 0.125, .accuracy = 0.75});
   std::ofstream(session.artifact_folder() / "model.safetensors") << std::string(3'000'000, 'w');
+  std::ofstream(session.artifact_folder() / "config.json") << "{}";
 }
 
 // Rank 0 complains first, though the fault is rank 1's.

@@ -53,6 +53,15 @@ TEST_F(OutputFolder, NeverReplacesFilesThatNoRunWrote) {
   }
 }
 
+TEST_F(OutputFolder, SetsAsideAUsersFileThatHasTheNameOfAResult) {
+  folder_.write("run/config.json", "mine");
+  const ProcessResult result = run(kToRun + rank_program("report"));
+  EXPECT_THAT(result.err, HasSubstr("config.json.orig"));
+  EXPECT_EQ(run(kOverwrite + rank_program("report")).status, 0);
+  EXPECT_EQ(read_text(folder_ / "run/config.json") + read_text(folder_ / "run/config.json.orig"), "{}mine");
+  EXPECT_FALSE(fs::exists(folder_ / "run/config.json.orig.orig"));
+}
+
 TEST_F(OutputFolder, ServesOneJobAtATime) {
   const Process first(trainrun_command(kToRun + Words{"sh", "-c", "echo up; sleep 200"}), here());
   ASSERT_TRUE(eventually([&] { return !first.out().empty(); }));

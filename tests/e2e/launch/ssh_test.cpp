@@ -120,22 +120,20 @@ TEST_P(SshLaunch, UsesAliasesKeysGivenOnTheCommandLineAndTheAgent) {
 }
 
 TEST_P(SshLaunch, GoesThroughAJumpHost) {
-  const SshServer gate("127.0.0.1", {}, "LogLevel DEBUG1");
+  const SshServer gate;
+  // The first copy is much quicker without the jump.
+  ASSERT_EQ(run(by_alias("") + Words{"-i", server_.path("identity"), "true"}).status, 0);
   const Words job =
       by_alias(fmt::format(" IdentityFile {}\n ProxyJump gate\nHost gate\n HostName 127.0.0.1\n Port {}\n "
                            "IdentityFile {}\n UserKnownHostsFile {}",
                            server_.path("identity").string(), gate.port(), gate.path("identity").string(),
                            gate.path("known_hosts").string()));
-  // libssh runs a plain `ssh` for the jump, which would read the configuration of whoever runs the tests.
-  fs::permissions(folder_.write("bin/ssh", fmt::format("#!/bin/sh\nexec /usr/bin/ssh -F {} \"$@\"\n",
-                                                       (folder_ / "config").string())),
-                  fs::perms::owner_all);
-  const auto result = [&] {
-    return run(job + Words{"echo", "through"}, {{"PATH", (folder_ / "bin").string() + ":/usr/bin:/bin"}});
-  };
-  EXPECT_EQ(result().out, "[rank 0] through\n");
-  gate.write("authorized_keys", "");
-  EXPECT_EQ(result().status, 1);
+  EXPECT_EQ(run(job + Words{"echo", "through"}).out, "[rank 0] through\n");
+  gate.write("known_hosts", "");
+  const ProcessResult refused = run(job + Words{"true"});
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err,
+              HasSubstr(GetParam() == "builtin" ? "its jump host" : "Host key verification failed"));
 }
 
 TEST_P(SshLaunch, NamesTheRemoteRankThatFailed) {
@@ -168,6 +166,46 @@ TEST_F(SshHosts, TheSystemsSshLogsInWithACertificate) {
   folder_.write("nodes.yml", topology_of({server.node()}));
   const ProcessResult result = run({"-c", "nodes.yml", "--set", "launch.ssh=system", "true"});
   EXPECT_EQ(result.status, 0) << result;
+}
+
+TEST_F(SshHosts, AHostFileNamesTheHostsAndTheirSlots) {
+  const SshServer server;
+  folder_.write("config", fmt::format("Host *\n HostName 127.0.0.1\n Port {}\n UserKnownHostsFile {}\n",
+                                      server.port(), server.path("known_hosts").string()));
+  folder_.write("hosts", "big slots=3\r\nspare slots=4\r\n# the small one\r\nsmall slots=1\r\n");
+  const ProcessResult result = run({"--hostfile", "hosts", "--exclude", "spare@big:1", "-i",
+                                    server.path("identity"), "--set", "launch.ssh_config=config", "sh", "-c",
+                                    "echo $WORLD_SIZE $GROUP_RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES."});
+  EXPECT_THAT(sorted_lines(result.out),
+              ElementsAre("[rank 0] 3 0 0 0,2.", "[rank 1] 3 0 1 0,2.", "[rank 2] 3 1 0 ."))
+      << result;
+}
+
+TEST_F(SshHosts, TheHostsSettleTheDeviceAndAMissingLibraryIsNamed) {
+  const SshServer server;
+  write_training_job(folder_);
+  // Each host finds another "cuda", and the launcher neither. The second needs a library that is not there.
+  std::string module = read_text(build_dir() / "tests/backends/delayed.so");
+  folder_.write("whole/cuda.so", module);
+  folder_.write("broken/cuda.so", module.replace(module.find("libstdc++.so.6"), 14, "libcudnn.so.99"));
+  const auto node = [&](const std::string& name) {
+    return server.node(fmt::format("env: {{TRAINRUN_BACKEND_PATH: {}}}", (folder_ / name).string()));
+  };
+  const auto launch = [&](const Words& nodes, const std::string& device) {
+    folder_.write("nodes.yml", topology_of(nodes));
+    return run({"-c", "nodes.yml", "-c", "job.yml", "--set", "device=" + device, "--set", "output=run",
+                "--overwrite"});
+  };
+  ASSERT_EQ(launch({node("whole")}, "auto").status, 0);
+  EXPECT_THAT(read_text(folder_ / "run/job.yml"), HasSubstr("device: cuda"));
+
+  const ProcessResult mixed = launch({node("whole"), node("broken")}, "auto");
+  EXPECT_EQ(mixed.status, 0) << mixed;
+  EXPECT_THAT(mixed.err, AllOf(HasSubstr("The device is cpu, since"), HasSubstr("libcudnn.so.99")));
+  const ProcessResult refused = launch({node("broken")}, "cuda");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err, AllOf(HasSubstr(server.name() + ": it cannot use 'device: cuda': libcudnn.so.99"),
+                                 HasSubstr("Install that library")));
 }
 
 TEST_F(SshHosts, RefusesAHostThatCannotRunThisProgram) {
