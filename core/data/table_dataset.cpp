@@ -1,5 +1,7 @@
 #include "core/data/table_dataset.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -28,7 +30,7 @@ TableDataset::TableDataset(std::shared_ptr<const TableFile> table, Range rows, T
   map_categories(notes, encoding);
   map_labels(notes, encoding);
   // A held-out tail shares its file, and so its warnings, with the training rows.
-  if (rows.begin == 0) warn_of_skipped_rows(notes);
+  if (rows.begin == 0) collect_warnings(notes);
 }
 
 void TableDataset::map_categories(const TableNotes& notes, const TableEncoding& encoding) {
@@ -69,8 +71,18 @@ void TableDataset::map_labels(const TableNotes& notes, const TableEncoding& enco
   }
 }
 
-void TableDataset::warn_of_skipped_rows(const TableNotes& notes) {
-  for (const std::string& title : notes.titles) warnings_.push_back(title + ": took this line for a title.");
+void TableDataset::collect_warnings(const TableNotes& notes) {
+  constexpr std::size_t kMostListed = 8;
+  std::vector<std::string> negatives;
+  for (std::size_t i = 0; i < notes.labels.size() && !columns_.positive.empty(); ++i) {
+    if (class_of_cell_[i] == 0) negatives.push_back(quoted_cell(notes.labels[i]));
+  }
+  if (const std::size_t count = negatives.size(); count > 1) {
+    negatives.resize(std::min(count, kMostListed));
+    warnings_.push_back(fmt::format("{}: {} different labels count as negative: {}{}.", source(), count,
+                                    fmt::join(negatives, ", "), count > kMostListed ? " and more" : ""));
+  }
+  warnings_.insert(warnings_.end(), notes.warnings.begin(), notes.warnings.end());
   for (const std::string& fault : notes.bad_rows) warnings_.push_back("left out " + fault);
 }
 

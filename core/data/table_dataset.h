@@ -38,7 +38,7 @@ class TableDataset : public Dataset {
 
   void map_categories(const TableNotes& notes, const TableEncoding& encoding);
   void map_labels(const TableNotes& notes, const TableEncoding& encoding);
-  void warn_of_skipped_rows(const TableNotes& notes);
+  void collect_warnings(const TableNotes& notes);
   void read_ids(std::span<const TableCell> row, std::int32_t* ids) const;
 
   std::shared_ptr<const TableFile> table_;

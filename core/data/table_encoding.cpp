@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/io/json.h"
 #include "core/job/suggest.h"
+#include "core/text/unicode.h"
 
 namespace trainrun {
 namespace {
@@ -61,13 +62,13 @@ const json& entries_for(const std::vector<Column>& columns, const json& entries,
   return entries;
 }
 
-// The same but for letter case and a final full stop.
+// Without letter case or a final full stop.
+std::string bare_spelling(std::string_view label) {
+  return to_lower(label.substr(0, label.size() - (label.ends_with('.') ? 1 : 0)));
+}
+
 const std::string* find_respelling(const Names& names, std::string_view label) {
-  const auto bare = [](std::string_view text) {
-    return text.substr(0, text.size() - (text.ends_with('.') ? 1 : 0));
-  };
-  const auto found = std::ranges::find_if(
-      names, [&](const std::string& name) { return is_same_name(bare(name), bare(label)); });
+  const auto found = std::ranges::find(names, bare_spelling(label), bare_spelling);
   return found == names.end() ? nullptr : &*found;
 }
 
@@ -134,18 +135,18 @@ TableEncoding TableEncoding::from_json(std::string_view text, const TableColumns
 }
 
 LabelClasses::LabelClasses(Names trained, Names positive)
-    : trained_(std::move(trained)), positive_(std::move(positive)) {}
+    : trained_(std::move(trained)), positive_(std::move(positive)) {
+  for (std::int32_t index = 0; index < std::ssize(trained_); ++index) {
+    indexes_.emplace(positive_.empty() ? trained_[index] : bare_spelling(trained_[index]), index);
+  }
+}
 
 std::optional<std::int32_t> LabelClasses::class_of(const std::string& label) const {
-  if (positive_.empty()) {
-    const auto found = std::ranges::find(trained_, label);
-    return found == trained_.end() ? std::nullopt
-                                   : std::optional(static_cast<std::int32_t>(found - trained_.begin()));
-  }
+  if (positive_.empty()) return indexes_.contains(label) ? std::optional(indexes_.at(label)) : std::nullopt;
   if (std::ranges::count(positive_, label) > 0) return 1;
   // Counting another spelling of the positive label as negative would spoil every score in silence.
   if (resembles_positive(label)) return std::nullopt;
-  return find_respelling(trained_, label) != nullptr ? std::optional(0) : std::nullopt;
+  return indexes_.contains(bare_spelling(label)) ? std::optional(0) : std::nullopt;
 }
 
 bool LabelClasses::resembles_positive(const std::string& label) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -49,6 +50,8 @@ class LabelClasses {
  private:
   std::vector<std::string> trained_;
   std::vector<std::string> positive_;
+  // Into `trained_`; with `positive`, by bare spellings.
+  std::map<std::string, std::int32_t> indexes_;
 };
 
 }  // namespace trainrun

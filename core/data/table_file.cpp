@@ -9,10 +9,10 @@ namespace trainrun {
 namespace {
 
 // Raise it when the layout of an entry, or the cells of a given file, change.
-constexpr int kLayoutVersion = 1;
+constexpr int kLayoutVersion = 2;
 
 auto fields_of(auto& notes) {
-  return std::tie(notes.categories, notes.labels, notes.label_places, notes.titles, notes.bad_rows);
+  return std::tie(notes.categories, notes.labels, notes.label_places, notes.warnings, notes.bad_rows);
 }
 
 }  // namespace

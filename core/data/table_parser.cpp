@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <unordered_map>
 
 #include "core/base/error.h"
@@ -44,13 +45,20 @@ class TableParser {
     const auto last_named =
         std::ranges::find_if_not(header_.names.rbegin(), header_.names.rend(), &std::string::empty);
     least_width_ = header_.names.rend() - last_named;
+    empty_columns_.resize(cells_.size());
+    std::iota(empty_columns_.begin(), empty_columns_.end(), 0);
     CsvReader reader(path, header_.separator);
     while ((row_ = reader.next()) != nullptr) {
       if (row_->first_line < header_.first_line) {
-        notes_.titles.push_back(fmt::format("{}:{}", path.string(), row_->first_line));
+        notes_.warnings.push_back(
+            fmt::format("{}:{}: took this line for a title.", path.string(), row_->first_line));
       } else if (!is_header()) {
         take_row();
       }
+    }
+    for (const std::size_t column : empty_columns_) {
+      notes_.warnings.push_back(fmt::format("{}: the column '{}' has no value in any row.", path.string(),
+                                            header_.names[header_.positions[column]]));
     }
   }
 
@@ -79,6 +87,7 @@ class TableParser {
     if (!fault && columns_.label_kind != LabelKind::absent) fault = read_label();
     if (fault) return reject(*fault);
     read_categories();
+    std::erase_if(empty_columns_, [&](std::size_t column) { return !columns_.is_missing(cell(column)); });
     target_.append(bytes_of(cells_.data(), cells_.size()));
   }
 
@@ -212,6 +221,7 @@ class TableParser {
   fs::path path_;
   TableHeader header_;
   std::size_t least_width_ = 0;
+  std::vector<std::size_t> empty_columns_;
   const CsvRow* row_ = nullptr;
   std::vector<TableCell> cells_;
 };

@@ -22,7 +22,8 @@ struct TableNotes {
   std::vector<std::string> labels;
   // Where each label first appears.
   std::vector<std::string> label_places;
-  std::vector<std::string> titles;
+  // Of titles and of empty columns.
+  std::vector<std::string> warnings;
   std::vector<std::string> bad_rows;
 };
 

@@ -181,6 +181,11 @@ TEST_F(CsvData, EvaluationIsReadAsTrainingWasLearnt) {
               ElementsAre(HasSubstr("none of its categories")));
 }
 
+TEST_F(CsvData, WarnsOfAnEmptyColumnAndOfSeveralNegativeLabels) {
+  EXPECT_THAT(read("age,job,pay\n,cook,low\n,,high\n,cook,hihg\n", ", positive: high").train->warnings(),
+              ElementsAre(HasSubstr("count as negative: 'low', 'hihg'"), HasSubstr("'age' has no value")));
+}
+
 TEST_F(CsvData, NothingIsLearntFromTheHeldOutTail) {
   const Data data = read(std::string(kClean) + "50,judge,high\n", ", eval_fraction: 0.2");
   EXPECT_EQ(rows_of(*data.train), kCleanRows);
