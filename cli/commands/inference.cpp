@@ -23,7 +23,11 @@ struct RunOptions {
     options.add("--set", "KEY=VALUE", overrides, "Override one key of its job.yml, as in device=cpu");
   }
 
-  FinishedRun open() const { return {folder, overrides, describe_this_machine().cores}; }
+  FinishedRun open() const {
+    FinishedRun run(folder, overrides, describe_this_machine().cores);
+    run.warn = console::warning;
+    return run;
+  }
 };
 
 std::string json_field(const char* name, std::optional<double> value) {

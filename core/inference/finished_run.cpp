@@ -62,6 +62,7 @@ std::unique_ptr<Worker> FinishedRun::start_worker(const SampleSpec& sample) cons
 }
 
 void FinishedRun::check_inputs(const Dataset& dataset) const {
+  for (const std::string& warning : dataset.warnings()) warn(warning);
   // Faults of the file itself are not the samples'.
   const SafetensorsReader intact(job.config["model"]["weights"].path());
   try {

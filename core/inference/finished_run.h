@@ -17,6 +17,8 @@ struct FinishedRun {
   std::filesystem::path folder;
   JobSpec job;
   Resources resources;
+  // Told what the user must know about the data, such as rows that are left out.
+  std::function<void(std::string_view)> warn = [](std::string_view) {};
 
   // `overrides` are as for --set. Without `train.threads` among them, all the `cores` are used.
   FinishedRun(const std::filesystem::path& run, const std::vector<std::string>& overrides, int cores);

@@ -179,6 +179,37 @@ TEST_F(Tables, RowsThatAreLeftOutAreShownAndSaved) {
   EXPECT_THAT(read_text(result.folder / "columns.json"), HasSubstr("\"b3\""));
 }
 
+TEST_F(Tables, PredictAndEvalReadNewFilesAsTrainingDid) {
+  std::string table = "a,b,c,x,y,kind\n";
+  for (int row = 0; row < 20; ++row) table += "up,b,c,1,2,=1+1\ndown,b,c,2,1,plain\n";
+  folder_.write("table.csv", table);
+  const std::string trained = run({"data.max_bad_rows=1"}).folder;
+  std::filesystem::remove(folder_ / "table.csv");
+
+  folder_.write("new.csv", "Export\r\nY;X;A;B;C\r\n1;2;down;b;c\r\n2;1;up;unseen;c\r\n");
+  const ProcessResult predicted =
+      run_trainrun({"predict", trained, "--input", folder_ / "new.csv", "--output", folder_ / "out.csv"});
+  EXPECT_THAT(predicted.err, HasSubstr("new.csv:1: took this line for a title"));
+  EXPECT_THAT(read_text(folder_ / "out.csv"), ::testing::ContainsRegex("\n0,plain,.*\n1,'=1\\+1,"));
+
+  const std::string more = folder_.write("more.csv", table + "up,b\n");
+  const ProcessResult evaluated = run_trainrun({"eval", trained, "--set", "data.eval=" + more});
+  EXPECT_THAT(evaluated.out, HasSubstr(R"("accuracy":1,"auc":1,"samples":40)"));
+  EXPECT_THAT(evaluated.err, HasSubstr("more.csv:42: column 3"));
+}
+
+TEST_F(Tables, TheAdultJobReadsFilesInThatFormat) {
+  const std::string person =
+      ", Private, 1, HS-grad, 9, Divorced, Sales, Unmarried, White, Male, 0, 0, 40, ?, ";
+  const auto write = [&](const std::string& name, const std::string& title, const std::string& end) {
+    return folder_.write(name, title + "20" + person + "<=50K" + end + "50" + person + ">50K" + end + "\n")
+        .string();
+  };
+  const Overrides files{"data.train=" + write("adult.data", "", "\n"),
+                        "data.eval=" + write("adult.test", "|A title\n", ".\n")};
+  EXPECT_EQ(last_evaluation(files, source_dir() / "configs/wdl_adult.yml").auc, 1);
+}
+
 TEST_F(Tables, TheLabelsOfGeneratedClicksDependOnTheirIds) {
   const std::filesystem::path clicks = folder_ / "clicks.csv";
   ASSERT_EQ(run_process({build_dir() / "bin/make_clicks", clicks, "20000", "200"}).status, 0);
