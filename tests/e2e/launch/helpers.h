@@ -32,9 +32,9 @@ struct RankPids {
 std::vector<RankPids> wait_for_ranks(const Process& launcher, std::size_t count);
 bool any_running(const std::vector<RankPids>& ranks);
 
-// Writes job.yml and its data to `folder`: ten SGD steps of a small smooth model, on batches of 10.
+// Writes the job.yml and the data of the tiny MLP to `folder`.
 void write_training_job(const TempDir& folder);
-// Whether two output folders hold the same losses and weights, to 1e-5.
+// Whether the runs in two output folders match.
 ::testing::AssertionResult same_training(const std::filesystem::path& run,
                                          const std::filesystem::path& reference);
 

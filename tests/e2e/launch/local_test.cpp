@@ -138,10 +138,10 @@ TEST_F(LocalLaunch, DoesNotBlameARankThatLostItsPeer) {
   EXPECT_EQ(joined.status, 2);
   EXPECT_THAT(joined.err, AllOf(HasSubstr("error: rank 1 ("), HasSubstr("label 12 is out of range.")));
 
-  const ProcessResult launched =
-      run({"-w", "2", "sh", "-c",
-           "if [ $RANK = 0 ]; then echo Connection closed by peer; touch gone; exit 1; fi;"
-           "until [ -e gone ]; do sleep 0.05; done; exit 9"});
+  const std::string script =
+      "if [ $RANK = 0 ]; then echo Connection closed by peer; touch gone; exit 1; fi;"
+      "until [ -e gone ]; do sleep 0.05; done; exit 9";
+  const ProcessResult launched = run({"-w", "2", "sh", "-c", script});
   EXPECT_EQ(launched.status, 9) << launched;
 }
 

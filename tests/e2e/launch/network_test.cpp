@@ -119,10 +119,10 @@ TEST_F(SeparateHosts, CheckNamesThePairThatCannotConnect) {
 TEST_F(SeparateHosts, HostsWhoseDataDifferAreRefused) {
   write_training_job(folder_);
   const std::string labels = (folder_ / "y.npy").string();
-  std::string content = read_text(folder_ / "data/y.npy");
+  std::string content = read_text(folder_ / "train_y.npy");
   folder_.write("y.npy", content);
   server(1).write("y.npy", content);
-  content[content.size() - 8] ^= 1;
+  content[content.size() - 4] ^= 1;
   server(2).write("y.npy", content);
   for (const int n : {1, 2}) host(n).run(fmt::format("cp {} {}", server(n).path("y.npy").string(), labels));
 
