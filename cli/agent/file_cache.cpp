@@ -54,7 +54,12 @@ void FileCache::receive(const FilePart& part) {
   }
   incoming_.reset();
   if (received_.object() != part.name) throw Error("a file changed while it was being shipped. Try again.");
-  fs::rename(scratch_ / "object", object_path(received_));
+  // A sound object is never replaced, since another agent may be linking to it.
+  std::error_code error;
+  fs::create_hard_link(scratch_ / "object", object_path(received_), error);
+  if (fs::file_size(object_path(received_), error) != received_.size)
+    fs::rename(scratch_ / "object", object_path(received_));
+  fs::remove(scratch_ / "object");
 }
 
 void FileCache::install() const {

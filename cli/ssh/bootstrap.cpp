@@ -135,7 +135,8 @@ std::string upload_program(const Host& host, SshTransport& transport, const Fact
     console::note(
         fmt::format("{}: copying trainrun ({} MiB) to {}", host.name, (bytes >> 20) + 1, host.cache_dir));
     transport.upload(uploads);
-    script += "chmod 500 ./*; mv -f ./* ../objects/\n";
+    // Hosts may share a home folder, and replacing an object would fail a link that another is making to it.
+    script += "chmod 500 ./*; ln ./* ../objects/ 2>/dev/null || true\n";
   }
   std::set<fs::path> folders;
   for (const ShippedFile& file : program.files) {

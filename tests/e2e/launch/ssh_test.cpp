@@ -208,6 +208,17 @@ TEST_F(SshHosts, TheHostsSettleTheDeviceAndAMissingLibraryIsNamed) {
                                  HasSubstr("Install that library")));
 }
 
+TEST_F(SshHosts, HostsThatShareAHomeFolderFillOneCacheAtOnce) {
+  const SshServer server;
+  write_training_job(folder_);
+  folder_.write("nodes.yml", topology_of(Words(3, server.node())));
+  const ProcessResult result = run({"-c", "nodes.yml", "-c", "job.yml"});
+  ASSERT_EQ(result.status, 0) << result;
+  // An object that had been replaced would no longer be the file that is in use.
+  for (const fs::path& object : fs::directory_iterator(server.path("cache/objects")))
+    EXPECT_GE(fs::hard_link_count(object), 2) << object;
+}
+
 TEST_F(SshHosts, RefusesAHostThatCannotRunThisProgram) {
   // The shell that each server starts finds one tool replaced.
   const auto with_tool = [&](const std::string& tool, const std::string& output) {
