@@ -25,8 +25,14 @@ void expect_finished(const fs::path& run) {
 
 JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
   expect_finished(run);
+  for (const std::string& each : overrides) {
+    if (each.starts_with("nodes") || each.starts_with("strategy") || each.starts_with("model.from")) {
+      throw InputError("--set {}: only training takes this key. Leave it out.",
+                       each.substr(0, each.find('=')));
+    }
+  }
   // This may not be the machine that trained.
-  overrides.insert(overrides.begin(), {"device=auto", "train.threads=null"});
+  overrides.insert(overrides.begin(), {"device=auto", "train.threads=null", "model.weights=null"});
   const Config config = Config::load({run / "job.yml"}, overrides);
 
   const std::vector<std::string> written = Config::load({run / "job.yml"}, {}).keys();
@@ -36,7 +42,8 @@ JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
 
   for (const char* layout : {"nodes", "strategy"}) config[layout].set("null");
   if (config["model"]["from"].present()) config["model"]["from"].set_text(fs::absolute(run).string());
-  config["model"]["weights"].set_text(fs::absolute(run / "model.safetensors").string());
+  if (!config["model"]["weights"].present())
+    config["model"]["weights"].set_text(fs::absolute(run / "model.safetensors").string());
   settle_device(config["device"]);
   return {config, read_topology(config["nodes"])};
 }

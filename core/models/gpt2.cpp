@@ -55,7 +55,7 @@ class Gpt2 final : public LanguageModel {
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
     if (stored_name.ends_with(".attn.bias") || stored_name.ends_with(".attn.masked_bias"))
       return std::nullopt;
-    if (stored_name == "lm_head.weight") return tied_ ? std::nullopt : std::optional(stored_name);
+    if (stored_name == "lm_head.weight") return tied_ ? "transformer.wte.weight" : stored_name;
     // The original checkpoints were saved without the head, and so without the prefix.
     return stored_name.starts_with("transformer.") ? stored_name : "transformer." + stored_name;
   }

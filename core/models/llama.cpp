@@ -45,9 +45,9 @@ class Llama final : public LanguageModel {
   }
 
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
-    if (stored_name.ends_with(".inv_freq") || (tied_ && stored_name == "lm_head.weight")) return std::nullopt;
-    return stored_name.starts_with("model.") || stored_name == "lm_head.weight" ? stored_name
-                                                                                : "model." + stored_name;
+    if (stored_name.ends_with(".inv_freq")) return std::nullopt;
+    if (stored_name == "lm_head.weight") return tied_ ? "model.embed_tokens.weight" : stored_name;
+    return stored_name.starts_with("model.") ? stored_name : "model." + stored_name;
   }
 
  private:

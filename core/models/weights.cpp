@@ -36,6 +36,7 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
     for (const std::string& name : file->names()) {
       const std::optional<std::string> meant = model.parameter_for(name);
       if (!meant) continue;
+      // Names are sorted, so in a file that has both, an embedding comes after the head that is tied to it.
       stored_[*meant] = {file, name};
       if (!by_name.contains(*meant))
         left_over = fmt::format("{}: the model has no place for the tensor '{}'.", path.string(), name);

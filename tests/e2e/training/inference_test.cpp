@@ -144,6 +144,8 @@ TEST(Inference, RefusesWhatItCannotUse) {
   EXPECT_TRUE(refused({"eval", "nowhere"}, {"nowhere: does not exist"}));
   EXPECT_TRUE(refused({"eval", job.folder().path()}, {"has no model.safetensors"}));
   EXPECT_TRUE(refused({"eval", run, "--set", "devcie=cpu"}, {"'device'"}));
+  EXPECT_TRUE(refused({"eval", run, "--set", "strategy=zero"}, {"only training takes"}));
+  EXPECT_TRUE(refused({"eval", run, "--set", "model.weights=other"}, {"other: cannot open"}));
   EXPECT_TRUE(refused({"predict", run, "--input", inputs, "--output", "scores.txt"}, {".npy or .csv"}));
   EXPECT_TRUE(refused({"predict", run, "--input", inputs, "--output", inputs}, {"is also the input"}));
   EXPECT_TRUE(

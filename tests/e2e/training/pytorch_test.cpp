@@ -4,6 +4,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "core/io/safetensors.h"
 #include "tests/support/jobs.h"
 
 namespace trainrun::testing {
@@ -41,6 +42,27 @@ TEST(PyTorch, TenStepsOfEachJobMatch) {
     const JobResult result = run_job(folder.write("job.yml", each.at("job").dump()),
                                      {"device=cpu", "train.threads=1"}, folder / name);
     EXPECT_TRUE(matches(result, pytorch_result(name, each.at("events")))) << name;
+  }
+}
+
+// safetensors.torch.save_model keeps only the head's name for a tensor that the embedding shares.
+TEST(PyTorch, WeightsReplaceSomeOfAFoldersTensorsAndATiedHeadIsTheEmbedding) {
+  const std::vector<std::array<std::string, 3>> models{
+      {"gpt2", "gpt2", "transformer.wte.weight"}, {"llama", "llama_3_tied", "model.embed_tokens.weight"}};
+  for (const auto& [type, name, embedding] : models) {
+    const TempDir folder;
+    const std::vector<float> head(23 * 8, 0.5F);
+    SafetensorsWriter writer(folder / "head.safetensors", {{"lm_head.weight", {23, 8}}});
+    writer.write("lm_head.weight", {0, std::ssize(head)}, head.data());
+    writer.commit();
+    fs::create_directory_symlink(fixtures(), folder / "fixtures");
+    const fs::path job =
+        folder.write("job.yml", "model: {type: " + type + ", from: fixtures/" + name + "}\n" +
+                                    "data: {format: npy, train: fixtures/tokens.npy}\ntrain: {steps: 0}");
+    Tensors expected = run_job(job, {}, folder / "plain").weights;
+    expected.at(embedding) = head;
+    const std::string weights = "model.weights=" + (folder / "head.safetensors").string();
+    EXPECT_EQ(run_job(job, {weights}, folder / "replaced").weights, expected) << name;
   }
 }
 
