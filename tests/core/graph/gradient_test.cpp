@@ -79,6 +79,7 @@ class Step {
                runtime_.allocate(program_.arena_bytes)};
     memory_.gradients =
         reinterpret_cast<float*>(runtime_.allocate(program_.gradient_elements * sizeof(float)));
+    for (const Parameter& parameter : parameters()) memory_.row_lists.push_back(row_list_for(parameter));
     executor_.emplace(runtime_, program_, memory_);
     for (int index = 0; index < std::ssize(parameters()); ++index) fill_weight(index);
     for (const int micro_batch : {0, 1}) fill_batch(micro_batch);
@@ -88,6 +89,8 @@ class Step {
 
   std::vector<double> gradient(int parameter) {
     loss();
+    if (parameters()[parameter].is_sparse())
+      return dense(memory_.row_lists[parameter], parameters()[parameter].shape);
     if (program_.gradient_offsets[parameter] == kNone) return {};
     const float* values = memory_.gradients + program_.gradient_offsets[parameter];
     return {values, values + element_count(parameters()[parameter].shape)};
@@ -108,6 +111,22 @@ class Step {
   }
 
  private:
+  RowList row_list_for(const Parameter& table) {
+    if (!table.is_sparse()) return {};
+    const std::int64_t capacity = 2 * table.list_capacity(table.lookups);
+    return {reinterpret_cast<std::int32_t*>(runtime_.allocate(capacity * sizeof(std::int32_t))),
+            reinterpret_cast<float*>(runtime_.allocate(capacity * table.shape[1] * sizeof(float))), capacity};
+  }
+
+  static std::vector<double> dense(const RowList& list, const Shape& shape) {
+    std::vector<double> table(element_count(shape), 0);
+    for (std::int64_t at = 0; at < list.capacity * shape[1]; ++at) {
+      const std::int64_t id = list.ids[at / shape[1]];
+      if (id >= 0) table.at(id * shape[1] + at % shape[1]) += list.rows[at];
+    }
+    return table;
+  }
+
   double loss() {
     auto* totals = new (memory_.batch + BatchBlock::kTotals) StepTotals();
     executor_->enqueue([](int /*bucket*/) {});
@@ -232,6 +251,10 @@ const std::map<std::string, Build>& cases() {
       {"embedding",
        [](Subject& s) {
          return s.op("embedding", {s.ids({kSamples, 4}, 6), s.x({7, 5})});
+       }},
+      {"embedding_sparse",
+       [](Subject& s) {
+         return s.layers.embedding(s.ids({kSamples, 4}, 6), "e", {7, 5}, {}, true);
        }},
       {"embedding_shard",
        [](Subject& s) {
