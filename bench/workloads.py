@@ -54,6 +54,7 @@ class Workload:
             "model": self.model,
             "data": {"format": "npy", "train": files},
             "loss": "cross_entropy",
+            "checkpoint": False,
             "optimizer": {"type": "adamw", "lr": LEARNING_RATE},
             "train": {"batch_size": self.batch_size, "steps": self.steps, "seed": 1},
         }

@@ -5,6 +5,7 @@
 #include "cli/console.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
+#include "core/job/duration.h"
 #include "core/job/hostfile.h"
 #include "core/train/trainer.h"
 
@@ -93,14 +94,28 @@ std::vector<fs::path> read_ship(const Config& ship) {
   return paths;
 }
 
+std::chrono::milliseconds read_timeout(const Config& value, std::string_view fallback) {
+  const std::chrono::milliseconds timeout = read_duration(value, fallback);
+  if (timeout < std::chrono::seconds(1)) value.fail("must be at least a second.");
+  return timeout;
+}
+
+FaultSettings read_fault_settings(const Config& job) {
+  FaultSettings settings{read_timeout(job["timeout"], "10m"),
+                         static_cast<int>(job["max_restarts"].integer_or(0, {0, kSize.max}))};
+  if (job["min_workers"].present()) {
+    settings.min_workers = job["min_workers"].integer(kSize);
+    if (settings.max_restarts == 0)
+      job["min_workers"].fail("only acts when the job restarts. Set 'max_restarts' too.");
+  }
+  return settings;
+}
+
 }  // namespace
 
 LaunchSettings read_launch_settings(const Config& launch) {
-  launch.expect_keys({"ssh", "ssh_config", "network", "ports", "grace_period", "link_timeout"});
-  const auto seconds = [&](const char* key, double fallback, double least) {
-    return std::chrono::milliseconds(
-        static_cast<int>(1000 * launch[key].number_or(fallback, {least, 86400})));
-  };
+  launch.expect_keys({"ssh", "ssh_config", "network", "ports", "grace_period", "link_timeout",
+                      "rejoin_timeout", "shipped_inputs"});
   LaunchSettings settings;
   settings.system_ssh = launch["ssh"].choice_or("builtin", {"builtin", "system"}) == "system";
   if (const Config file = launch["ssh_config"]; file.present()) {
@@ -110,8 +125,9 @@ LaunchSettings read_launch_settings(const Config& launch) {
   }
   read_network(launch["network"], settings);
   settings.ports = read_ports(launch["ports"]);
-  settings.grace_period = seconds("grace_period", 5, 0);
-  settings.link_timeout = seconds("link_timeout", 20, 1);
+  settings.grace_period = read_duration(launch["grace_period"], "5s");
+  settings.link_timeout = read_timeout(launch["link_timeout"], "20s");
+  settings.rejoin_timeout = read_duration(launch["rejoin_timeout"], "1m");
   return settings;
 }
 
@@ -131,8 +147,12 @@ void JobOptions::add_to(Options& options) {
 Job load_job(const JobOptions& options) {
   const Config config = Config::load({options.files.begin(), options.files.end()}, options.overrides);
   Config::Names keys = training_keys();
-  keys.insert(keys.end(), {"nodes", "launch", "ship", "output"});
+  keys.insert(keys.end(),
+              {"nodes", "launch", "ship", "output", "checkpoint", "timeout", "max_restarts", "min_workers"});
   config.expect_keys(keys);
+  for (const Config& input : config["launch"]["shipped_inputs"].items()) {
+    for (const std::string_view section : training_keys()) config[section].treat_as_relative(input.text());
+  }
 
   const Config nodes = config["nodes"];
   if (!options.hostfile.empty()) use_hostfile(nodes, options.hostfile);
@@ -143,7 +163,12 @@ Job load_job(const JobOptions& options) {
   if (!options.include.empty()) select_hosts(nodes, options.include, Selection::kInclude);
   if (!options.exclude.empty()) select_hosts(nodes, options.exclude, Selection::kExclude);
 
-  Job job{config, read_topology(nodes), read_launch_settings(config["launch"]), read_ship(config["ship"])};
+  Job job{config,
+          read_topology(nodes),
+          read_launch_settings(config["launch"]),
+          read_ship(config["ship"]),
+          CheckpointSettings(config["checkpoint"]),
+          read_fault_settings(config)};
   take_environment(nodes, job.topology);
   job.launch.accept_new_host_keys = options.accept_new_host_keys;
   for (TopologyNode& node : job.topology.nodes) {

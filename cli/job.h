@@ -6,6 +6,7 @@
 
 #include "cli/options.h"
 #include "cli/system/sockets.h"
+#include "core/checkpoint/settings.h"
 #include "core/job/config.h"
 #include "core/job/topology.h"
 
@@ -38,6 +39,14 @@ struct LaunchSettings {
   std::optional<PortRange> ports;
   std::chrono::milliseconds grace_period{};
   std::chrono::milliseconds link_timeout{};
+  std::chrono::milliseconds rejoin_timeout{};
+};
+
+// What to do when a job fails or hangs.
+struct FaultSettings {
+  std::chrono::milliseconds timeout{};
+  int max_restarts = 0;
+  std::optional<int> min_workers;
 };
 
 struct Job {
@@ -46,6 +55,8 @@ struct Job {
   LaunchSettings launch;
   // What `ship` lists.
   std::vector<std::filesystem::path> ship;
+  CheckpointSettings checkpoint;
+  FaultSettings faults;
   // Empty for the built-in trainer.
   Arguments command;
 };

@@ -78,7 +78,13 @@ int serve_and_say_goodbye(Channel& launcher) {
 int keep_watch(pid_t agent, const sigset_t& signals) {
   int status = 0;
   int signal = 0;
-  while (::sigwait(&signals, &signal) == 0 && signal == SIGCHLD && ::waitpid(agent, &status, WNOHANG) == 0) {
+  while (::sigwait(&signals, &signal) == 0) {
+    if (signal == SIGTERM || signal == SIGUSR1) {
+      // The job may want to save first.
+      ::kill(agent, signal);
+    } else if (signal != SIGCHLD || ::waitpid(agent, &status, WNOHANG) != 0) {
+      break;
+    }
   }
   kill_descendants();
   if (signal != SIGCHLD) return 128 + signal;
@@ -90,7 +96,7 @@ int run_guarded(Channel& launcher) {
   sigset_t signals;
   sigset_t before;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGUSR1, SIGINT, SIGHUP}) sigaddset(&signals, signal);
   ::sigprocmask(SIG_BLOCK, &signals, &before);
   adopt_orphans();
   const pid_t keeper = ::getpid();
@@ -101,7 +107,7 @@ int run_guarded(Channel& launcher) {
   ::setsid();
   ::sigprocmask(SIG_SETMASK, &before, nullptr);
   adopt_orphans();
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  ::prctl(PR_SET_PDEATHSIG, SIGHUP);
   std::_Exit(::getppid() == keeper ? serve_and_say_goodbye(launcher) : 1);
 }
 

@@ -143,8 +143,10 @@ struct Start {
   int link_timeout_ms = 0;
   // A folder to make, and to send back when the ranks have succeeded.
   std::string artifact_folder;
+  // Where to keep a copy of the newest checkpoint until then, if on this host.
+  std::string copy_folder;
   static auto fields(auto& m) {
-    return std::tie(m.command, m.ranks, m.grace_ms, m.link_timeout_ms, m.artifact_folder);
+    return std::tie(m.command, m.ranks, m.grace_ms, m.link_timeout_ms, m.artifact_folder, m.copy_folder);
   }
 };
 
@@ -197,6 +199,21 @@ struct Goodbye {
   static constexpr std::uint8_t kType = 36;
   std::string error;
   static auto fields(auto& m) { return std::tie(m.error); }
+};
+
+// Part of a file of that copy. One without a name ends the copy.
+struct CopyPart {
+  static constexpr std::uint8_t kType = 70;
+  std::string name;
+  std::string bytes;
+  static auto fields(auto& m) { return std::tie(m.name, m.bytes); }
+};
+
+// From an agent, for the user.
+struct Warning {
+  static constexpr std::uint8_t kType = 71;
+  std::string text;
+  static auto fields(auto& m) { return std::tie(m.text); }
 };
 
 inline constexpr int kHeartbeatsPerTimeout = 5;

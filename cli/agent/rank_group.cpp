@@ -6,6 +6,7 @@
 #include <map>
 
 #include "cli/agent/agent.h"
+#include "cli/agent/run_copy.h"
 #include "cli/system/events.h"
 #include "cli/system/files.h"
 
@@ -26,6 +27,8 @@ struct Rank {
   pid_t pid = 0;  // 0 once it has ended
   FileDescriptor streams[2];
   std::unique_ptr<Channel> control;
+  // The channel may hold whole frames, which no poll would announce.
+  bool has_more = false;
 };
 
 // The folder that rank 0 writes to on a host other than the launcher's.
@@ -58,7 +61,7 @@ class Artifacts {
 class RankGroup {
  public:
   RankGroup(const Start& start, Channel& launcher)
-      : start_(start), launcher_(launcher), artifacts_(start.artifact_folder) {}
+      : start_(start), launcher_(launcher), artifacts_(start.artifact_folder), copy_(start.copy_folder) {}
 
   void launch(const RankLaunch& launch, Environment environment) {
     for (const char* name : kWorkerVariables) environment.erase(name);
@@ -97,24 +100,33 @@ class RankGroup {
     }
     // A slow reader of the launcher's output must still get all of it.
     while (!launcher_lost_ && launcher_.unsent_bytes() > 0) wait_once();
-    return succeeded_ && !launcher_lost_;
+    if (!succeeded_ || launcher_lost_) return false;
+    copy_.remove();
+    return true;
   }
 
  private:
+  bool is_backed_up() const { return !launcher_lost_ && launcher_.unsent_bytes() > kMaxBacklog; }
+
   void wait_once() {
+    bool has_more = false;
+    for (auto& [id, rank] : ranks_) {
+      if (rank.has_more && !is_backed_up()) has_more |= relay_message(rank);
+    }
     Poller poller;
     poller.watch(launcher_, [this] { hear_launcher(); });
     poller.watch(signals_.fd(), POLLIN, [this] { handle_signal(signals_.take()); });
     for (auto& entry : ranks_) {
       Rank& rank = entry.second;
-      poller.watch(*rank.control, [this, &rank] { relay_messages(rank); });
-      if (!launcher_lost_ && launcher_.unsent_bytes() > kMaxBacklog) continue;
+      if (is_backed_up()) continue;
+      poller.watch(*rank.control, [this, &rank] { relay_message(rank); });
       for (const bool is_error : {false, true}) {
         poller.watch(rank.streams[is_error].get(), POLLIN,
                      [this, &rank, is_error] { relay_output(rank, is_error); });
       }
     }
-    poller.wait_until(std::min(kill_at_, start_.link_timeout_ms > 0 ? next_heartbeat_ : kill_at_));
+    poller.wait_until(has_more ? Clock::now()
+                               : std::min(kill_at_, start_.link_timeout_ms > 0 ? next_heartbeat_ : kill_at_));
     if (start_.link_timeout_ms > 0) watch_link();
     if (Clock::now() >= kill_at_) {
       signal_descendants(SIGKILL);
@@ -147,6 +159,10 @@ class RankGroup {
       } else if (frame->type == Relay::kType) {
         const Relay relay = unpack<Relay>(*frame);
         ranks_.at(relay.rank).control->send(relay.frame);
+      } else if (frame->type == CopyPart::kType) {
+        if (const auto failure = copy_.receive(unpack<CopyPart>(*frame))) {
+          launcher_.send(pack(Warning{"cannot keep a copy of the checkpoint: " + *failure}));
+        }
       }
     }
     if (launcher_.ended()) lose_launcher();
@@ -155,6 +171,8 @@ class RankGroup {
   void handle_signal(int signal) {
     if (signal == SIGCHLD) {
       reap();
+    } else if (start_.command.empty() && (signal == SIGTERM || signal == SIGUSR1)) {
+      launcher_.send(pack(StopRequest{signal}));
     } else if (signal != 0) {
       signalled_by_ = signal;
       stop({SIGKILL, 0});
@@ -190,7 +208,8 @@ class RankGroup {
       for (int reads = 0; reads < kMostReads && relay_output(rank, is_error); ++reads) {
       }
     }
-    relay_messages(rank);
+    while (relay_message(rank)) {
+    }
   }
 
   bool relay_output(Rank& rank, bool is_error) {
@@ -202,16 +221,19 @@ class RankGroup {
     return count > 0;
   }
 
-  void relay_messages(Rank& rank) {
-    while (std::optional<Frame> frame = rank.control->receive()) {
-      launcher_.send(pack(Relay{rank.id, std::move(*frame)}));
-    }
+  // One message a turn, so that a rank that sends a shard holds up neither the others nor the heartbeat.
+  bool relay_message(Rank& rank) {
+    std::optional<Frame> frame = rank.control->receive();
+    rank.has_more = frame.has_value();
+    if (frame && !launcher_lost_) launcher_.send(pack(Relay{rank.id, std::move(*frame)}));
+    return rank.has_more;
   }
 
   const Start& start_;
   Channel& launcher_;
   Artifacts artifacts_;
-  const SignalQueue signals_{{SIGCHLD, SIGTERM, SIGINT, SIGHUP}};
+  RunCopy copy_;
+  const SignalQueue signals_{{SIGCHLD, SIGTERM, SIGUSR1, SIGINT, SIGHUP}};
   std::map<int, Rank> ranks_;
   Clock::time_point kill_at_ = Clock::now() + kForever;
   Clock::time_point next_heartbeat_ = Clock::now();

@@ -31,11 +31,12 @@ int check_command(const Arguments& arguments) {
   if (command.empty() && (job.config["model"].present() || job.config["data"].present())) {
     examine([&] {
       const bool is_local = all_workers_are_here(job.topology);
-      console::write_lines(console::Stream::kOutput,
-                           check_training_job(job.config, job.topology, is_local) + '\n');
+      const CheckedJob checked = check_training_job(job.config, job.topology, is_local);
+      console::write_lines(console::Stream::kOutput, checked.description + '\n');
+      OutputFolder::check_space(job, checked.checkpoint_bytes);
     });
   }
-  examine([&] { OutputFolder::check(job, true); });
+  examine([&] { OutputFolder::check(job, OutputFolder::Earlier::kOverwrite); });
 
   Cluster cluster(job);
   for (const Host& host : cluster.hosts()) {

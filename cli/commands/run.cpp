@@ -30,10 +30,13 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
   JobOptions job_options;
   LaunchOptions launch_options;
   Arguments command;
+  bool overwrite = false;
+  std::string resumed_run;
   bool version = false;
   Options options("trainrun", "Trains the job in the given files, or launches a command on its nodes.");
   job_options.add_to(options);
-  options.flag("--overwrite", launch_options.overwrite, "Replace the run that the output folder holds");
+  options.flag("--overwrite", overwrite, "Replace the run that the output folder holds");
+  options.add("--resume", "RUN", resumed_run, "Go on from the newest checkpoint in this output folder");
   options.flag("--version", version, "Print the version");
   options.trailing_command(command);
   options.footer(
@@ -45,6 +48,15 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
   if (version) {
     fmt::print("trainrun {}\n", TRAINRUN_VERSION);
     return 0;
+  }
+  if (overwrite) launch_options.earlier = OutputFolder::Earlier::kOverwrite;
+  if (!resumed_run.empty()) {
+    if (overwrite)
+      throw InputError("--resume goes on with a run, and --overwrite replaces it. Use one of them.");
+    if (!fs::exists(fs::path(resumed_run) / "job.yml"))
+      throw InputError("--resume: {} is not the output folder of a run.", resumed_run);
+    job_options.files.insert(job_options.files.begin(), fs::path(resumed_run) / "job.yml");
+    launch_options.earlier = OutputFolder::Earlier::kResume;
   }
   refuse_mistaken_start(job_options, command);
 
@@ -63,6 +75,11 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
 
   Job job = load_job(job_options);
   job.command = command;
+  if (!resumed_run.empty()) {
+    job.config["output"].set_text(resumed_run);
+    // The checkpoint replaces them, and they may be gone.
+    if (job.config["model"]["weights"].present()) job.config["model"]["weights"].set("null");
+  }
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }

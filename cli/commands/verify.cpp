@@ -23,7 +23,9 @@ int verify_command(const Arguments& arguments) {
   if (steps && (*steps < 1 || *steps > kMaxSteps))
     throw InputError("--steps must be from 1 to {}, not {}.", kMaxSteps, *steps);
 
-  const Job job = load_job(job_options);
+  Job job = load_job(job_options);
+  job.checkpoint.enabled = false;
+  job.faults.max_restarts = 0;
   request_verification(job.config, steps.value_or(kDefaultSteps));
   // The job's own output folder is left alone.
   std::string folder = fs::temp_directory_path() / "trainrun-verify-XXXXXX";

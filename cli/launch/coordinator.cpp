@@ -6,10 +6,15 @@ namespace trainrun {
 
 namespace fs = std::filesystem;
 
-Coordinator::Coordinator(Cluster& cluster, const std::vector<PlacedRank>& ranks, const OutputFolder& output,
-                         bool quiet)
-    : cluster_(cluster), ranks_(ranks), output_(output), quiet_(quiet) {
-  if (!quiet) progress_.emplace();
+Coordinator::Coordinator(const Job& job, Cluster& cluster, const std::vector<PlacedRank>& ranks,
+                         const Attempt& attempt, std::chrono::milliseconds pulse_interval)
+    : cluster_(cluster),
+      ranks_(ranks),
+      attempt_(attempt),
+      output_(attempt.output),
+      pulse_interval_(pulse_interval),
+      checkpoints_(job, cluster.hosts(), ranks, output_.path(), attempt.resumed.get()) {
+  if (!attempt.quiet) progress_.emplace();
 }
 
 std::string Coordinator::remote_artifact_folder(std::size_t host) const {
@@ -28,12 +33,13 @@ void Coordinator::admit(int rank, const Join& join) const {
   }
   const Hosts& hosts = cluster_.hosts();
   const std::string remote_folder = remote_artifact_folder(ranks_[0].host);
-  Assignment assignment{
-      .job = cluster_.job_text(hosts[place.host]),
-      .rank = rank,
-      .address = format_address(hosts[place.host].interface.address),
-      .resources = place.resources,
-      .artifact_folder = remote_folder.empty() ? output_.staging().string() : remote_folder};
+  Assignment assignment{.job = cluster_.job_text(hosts[place.host]),
+                        .rank = rank,
+                        .address = format_address(hosts[place.host].interface.address),
+                        .resources = place.resources,
+                        .artifact_folder = remote_folder.empty() ? output_.staging().string() : remote_folder,
+                        .checkpoints = checkpoints_.assignment(rank),
+                        .pulse_ms = static_cast<int>(pulse_interval_.count())};
   for (const PlacedRank& other : ranks_) {
     if (!other.is_server) assignment.node_of_rank.push_back(hosts[other.host].node_index);
   }
@@ -56,13 +62,16 @@ void Coordinator::handle(int rank, const Frame& frame) {
     } else {
       waiting_.emplace(key, rank);
     }
-  } else {
+  } else if (!checkpoints_.handle(rank, frame)) {
     record(unpack<Reports>(frame));
   }
 }
 
 void Coordinator::record(const Reports& batch) {
-  if (!metrics_) metrics_.emplace(output_.path());
+  if (!metrics_) {
+    metrics_.emplace(output_.path(), checkpoints_.saved_step());
+    checkpoints_.begin();
+  }
   metrics_->record(batch.reports);
   if (!progress_) return;
   for (const Report& report : batch.reports) {
@@ -89,8 +98,8 @@ void Coordinator::finish(double peak_rss_mib) {
   progress_.reset();
   output_.publish();
   if (!metrics_) return;
-  metrics_->write_summary(peak_rss_mib);
-  if (quiet_) return;
+  metrics_->write_summary(peak_rss_mib, attempt_.restarts);
+  if (attempt_.quiet) return;
   console::write_lines(
       console::Stream::kOutput,
       fmt::format("Trained {} steps in {}, at {:.0f} samples/s. The results are in {}\n", metrics_->steps(),

@@ -3,18 +3,22 @@
 #include <map>
 #include <optional>
 
+#include "cli/launch/checkpoint_keeper.h"
 #include "cli/launch/cluster.h"
 #include "cli/launch/metrics.h"
-#include "cli/launch/output_folder.h"
 #include "cli/launch/placement.h"
 #include "cli/launch/progress.h"
+#include "cli/launch/supervisor.h"
 
 namespace trainrun {
 
 // The launcher's side of Session: it gives ranks their job, keeps their store and gathers their results.
 class Coordinator {
  public:
-  Coordinator(Cluster& cluster, const std::vector<PlacedRank>& ranks, const OutputFolder& output, bool quiet);
+  Coordinator(const Job& job, Cluster& cluster, const std::vector<PlacedRank>& ranks, const Attempt& attempt,
+              std::chrono::milliseconds pulse_interval);
+
+  CheckpointKeeper& checkpoints() { return checkpoints_; }
 
   // Where rank 0 writes its files on a host that sends them back; empty for any other host.
   std::string remote_artifact_folder(std::size_t host) const;
@@ -31,8 +35,10 @@ class Coordinator {
 
   Cluster& cluster_;
   const std::vector<PlacedRank>& ranks_;
+  const Attempt& attempt_;
   const OutputFolder& output_;
-  const bool quiet_;
+  const std::chrono::milliseconds pulse_interval_;
+  CheckpointKeeper checkpoints_;
   const std::string id_ = random_token();
   const Clock::time_point started_ = Clock::now();
 

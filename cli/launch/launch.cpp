@@ -1,7 +1,13 @@
 #include "cli/launch/launch.h"
 
+#include <algorithm>
+
 #include "cli/console.h"
+#include "cli/launch/checkpoint_copy.h"
+#include "cli/launch/checkpoint_folder.h"
+#include "cli/launch/restart.h"
 #include "cli/launch/supervisor.h"
+#include "core/checkpoint/identity.h"
 #include "core/train/trainer.h"
 
 namespace trainrun {
@@ -24,31 +30,101 @@ std::string describe_command(const Job& job) {
   return text;
 }
 
+// The checkpoint of `run` that the job can go on from; null if the run never saved one.
+std::unique_ptr<CheckpointReader> find_checkpoint(const std::filesystem::path& run, const CheckedJob& checked,
+                                                  const Job& job) {
+  const CheckpointFolder folder(run);
+  std::unique_ptr<CheckpointReader> found = folder.open_newest();
+  if (!found) return nullptr;
+  const Manifest& manifest = found->manifest();
+  if (job.command.empty()) {
+    expect_same_job(manifest.identity, checked.identity, folder.of_step(manifest.step));
+    if (manifest.step > checked.steps) {
+      job.config["train"].fail(
+          fmt::format("ends at step {}, and the run has already taken {}. Make it longer.", checked.steps,
+                      manifest.step));
+    }
+    const auto is_own = [](const std::string& name) { return name.starts_with(kOwnPrefix); };
+    if (manifest.layout != checked.layout && std::ranges::any_of(found->names(), is_own)) {
+      console::warning(fmt::format(
+          "the layout was {}, so what belonged to single ranks of it, such as a residual, is reset.",
+          manifest.layout));
+    }
+  }
+  return found;
+}
+
+void announce_start(const std::string& description, Cluster& cluster, const Job& job,
+                    const Attempt& attempt) {
+  console::note(description);
+  if (!cluster.device_remark().empty()) console::note(cluster.device_remark());
+  console::note("Output folder: " + attempt.output.path().string());
+  if (const Host* keeper = CheckpointCopy::keeper_among(cluster.hosts());
+      keeper != nullptr && job.checkpoint.enabled && job.command.empty()) {
+    console::note(fmt::format("{} keeps a copy of the newest checkpoint in {}", keeper->name,
+                              CheckpointCopy::folder_on(*keeper, attempt.output.path())));
+  }
+  if (attempt.resumed) console::note(fmt::format("Going on from step {}.", attempt.resumed->manifest().step));
+}
+
+int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster, Attempt attempt) {
+  const CheckpointFolder checkpoints(attempt.output.path());
+  while (true) {
+    attempt.output.clear_staging();
+    const Ending ending = supervise(job, *cluster, attempt);
+    cluster.reset();
+    if (ending.is_worth_retrying && attempt.restarts < job.faults.max_restarts) {
+      console::note(fmt::format("Restart {} of at most {}.", ++attempt.restarts, job.faults.max_restarts));
+      cluster = reassemble(job, checked);
+    }
+    if (!cluster) {
+      if (ending.status != 0 && checkpoints.holds_any()) {
+        console::note(fmt::format("To go on from step {}: trainrun --resume {}", checkpoints.steps().front(),
+                                  attempt.output.path().string()));
+      }
+      return ending.status;
+    }
+    attempt.resumed = find_checkpoint(attempt.output.path(), checked, job);
+    if (attempt.resumed)
+      console::note(fmt::format("Going on from step {}.", attempt.resumed->manifest().step));
+  }
+}
+
 }  // namespace
 
-int launch(const Job& job, const LaunchOptions& options, Hosts external) {
+int launch(Job job, const LaunchOptions& options, Hosts external) {
   if (job.command.empty() && !job.config["model"].present() && !job.config["data"].present()) {
     job.config.fail(
         "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
   }
-  const std::string description =
+  if (!external.empty() && std::exchange(job.faults.max_restarts, 0) > 0) {
+    console::warning(
+        "'max_restarts' does nothing where a cluster manager starts the ranks. Have it start the job again "
+        "with --resume.");
+  }
+  const CheckedJob checked =
       job.command.empty()
           ? check_training_job(job.config, job.topology, all_workers_are_here(job.topology, external))
-          : describe_command(job);
-  OutputFolder::check(job, options.overwrite);
-
-  Cluster cluster(job, std::move(external));
-  if (const int status = cluster.report_problems()) return status;
-  cluster.deliver();
-  if (const int status = cluster.report_problems()) return status;
-
-  const OutputFolder output(job, options.overwrite, options.label);
-  if (!options.quiet) {
-    console::note(description);
-    if (!cluster.device_remark().empty()) console::note(cluster.device_remark());
-    console::note("Output folder: " + output.path().string());
+          : CheckedJob{describe_command(job)};
+  OutputFolder::check(job, options.earlier);
+  OutputFolder::check_space(job, checked.checkpoint_bytes);
+  std::unique_ptr<CheckpointReader> resumed;
+  if (options.earlier == OutputFolder::Earlier::kResume) {
+    const std::string run = job.config["output"].text();
+    resumed = find_checkpoint(run, checked, job);
+    if (!resumed)
+      throw InputError("{0} has no checkpoint. To start again: trainrun -c {0}/job.yml --overwrite", run);
   }
-  return supervise(job, cluster, output, options.quiet);
+
+  auto cluster = std::make_unique<Cluster>(job, std::move(external));
+  if (const int status = cluster->report_problems()) return status;
+  cluster->deliver();
+  if (const int status = cluster->report_problems()) return status;
+
+  const OutputFolder output(job, options.earlier, options.label);
+  Attempt attempt{output, std::move(resumed), 0, options.quiet};
+  if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
+  return run_attempts(job, checked, std::move(cluster), std::move(attempt));
 }
 
 }  // namespace trainrun

@@ -2,19 +2,20 @@
 
 #include "cli/job.h"
 #include "cli/launch/host.h"
+#include "cli/launch/output_folder.h"
 
 namespace trainrun {
 
 struct LaunchOptions {
-  bool overwrite = false;
+  OutputFolder::Earlier earlier = OutputFolder::Earlier::kRefuse;
   // Shows only the ranks' own output, and errors.
   bool quiet = false;
   // Starts the name of a new output folder.
   std::string label = "job";
 };
 
-// Checks the job and its hosts, runs it to its end and returns the exit status. `external` holds the agents
-// if a cluster manager has started them.
-int launch(const Job& job, const LaunchOptions& options, Hosts external = {});
+// Checks the job and its hosts, runs it to its end, with restarts, and returns the exit status. `external`
+// holds the agents if a cluster manager has started them.
+int launch(Job job, const LaunchOptions& options, Hosts external = {});
 
 }  // namespace trainrun

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/io/atomic_file.h"
@@ -10,6 +11,8 @@ namespace trainrun {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr const char* kFile = "metrics.jsonl";
 
 double to_microseconds(double milliseconds) { return std::round(milliseconds * 1000) / 1000; }
 
@@ -48,7 +51,29 @@ double median(std::vector<float>& values) {
 
 }  // namespace
 
-Metrics::Metrics(const std::filesystem::path& folder) : folder_(folder), file_(folder / "metrics.jsonl") {}
+Metrics::Metrics(const std::filesystem::path& folder, std::int64_t resumed_step)
+    : folder_(folder), file_(OutputFile::appending(folder / kFile)), steps_(resumed_step) {
+  rewind(resumed_step);
+}
+
+void Metrics::rewind(std::int64_t step) {
+  std::ifstream lines(folder_ / kFile);
+  std::uintmax_t kept = 0;
+  for (std::string line; step > 0 && std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
+    // A crash may have left part of a line.
+    const Json json = Json::parse(line, nullptr, false);
+    const auto number = [&](const char* key) {
+      return json.contains(key) && json[key].is_number() ? std::optional(json[key].get<double>())
+                                                         : std::nullopt;
+    };
+    if (number("step").value_or(INFINITY) > static_cast<double>(step)) break;
+    if (number("step_ms")) step_ms_.push_back(json["step_ms"]);
+    if (number("samples"))
+      last_eval_ = {json["step"], json["samples"], number("loss").value_or(NAN), number("accuracy"),
+                    number("auc")};
+  }
+  std::filesystem::resize_file(folder_ / kFile, kept);
+}
 
 void Metrics::record(const std::vector<Report>& reports) {
   std::string lines;
@@ -71,13 +96,13 @@ double Metrics::samples_per_second() const {
   return total_ms_ > 0 ? 1000 * static_cast<double>(samples_) / total_ms_ : 0;
 }
 
-void Metrics::write_summary(double peak_rss_mib) {
+void Metrics::write_summary(double peak_rss_mib, int restarts) {
   Json summary;
   summary["steps"] = steps_;
   summary["samples_per_second"] = samples_per_second();
   summary["median_step_ms"] = to_microseconds(median(step_ms_));
   summary["peak_rss_mib"] = peak_rss_mib;
-  summary["restarts"] = 0;
+  summary["restarts"] = restarts;
   summary["eval"] = nullptr;
   if (last_eval_) {
     summary["eval"] = to_json(*last_eval_);

@@ -10,14 +10,17 @@ namespace trainrun {
 // Writes metrics.jsonl as reports arrive, and summary.json from them.
 class Metrics {
  public:
-  explicit Metrics(const std::filesystem::path& folder);
+  // Keeps what the file says about the steps up to `resumed_step`.
+  Metrics(const std::filesystem::path& folder, std::int64_t resumed_step);
 
   void record(const std::vector<Report>& reports);
-  void write_summary(double peak_rss_mib);
+  void write_summary(double peak_rss_mib, int restarts);
   double samples_per_second() const;
   std::int64_t steps() const { return steps_; }
 
  private:
+  void rewind(std::int64_t step);
+
   std::filesystem::path folder_;
   OutputFile file_;
   std::int64_t steps_ = 0;

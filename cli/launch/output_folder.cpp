@@ -8,8 +8,10 @@
 #include <cstring>
 #include <ctime>
 #include <fstream>
+#include <set>
 
 #include "cli/console.h"
+#include "cli/launch/checkpoint_folder.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/io/atomic_file.h"
@@ -58,13 +60,16 @@ FileDescriptor lock_folder(const fs::path& folder) {
   return lock;
 }
 
-void check_contents(const fs::path& folder, bool overwrite) {
+void check_contents(const fs::path& folder, OutputFolder::Earlier earlier) {
   if (holds_run(folder)) {
-    if (overwrite) return;
-    throw InputError("{} already holds a run. Pass --overwrite to replace it, or set another 'output'.",
-                     folder.string());
+    if (earlier != OutputFolder::Earlier::kRefuse) return;
+    throw InputError(
+        "{} already holds a run. Pass --overwrite to replace it, go on with --resume, or set another "
+        "'output'.",
+        folder.string());
   }
   std::vector<fs::path> files = run_files(folder);
+  if (CheckpointFolder(folder).holds_any()) files.push_back(CheckpointFolder(folder).path());
   if (fs::exists(folder / "job.yml")) files.push_back(folder / "job.yml");
   if (files.empty()) return;
   throw InputError(
@@ -96,6 +101,17 @@ bool is_read_by(const Job& job, const fs::path& file) {
   });
 }
 
+// job.yml has absolute paths, which a cluster would otherwise look for on each host.
+void note_shipped_inputs(const Config& job) {
+  std::vector<Config> paths;
+  std::set<fs::path> seen;
+  for (const Config::Input& input : job.inputs()) {
+    if (input.written_as_relative && seen.insert(input.path).second)
+      paths.emplace_back(Config::parse("path: none")["path"]).set_text(input.path.string());
+  }
+  if (!paths.empty()) job["launch"]["shipped_inputs"].set_items(paths);
+}
+
 // Which files a model comes with is known only once it is trained, too late to refuse the folder.
 void set_aside(const fs::path& file) {
   fs::path backup = file.string() + ".orig";
@@ -107,7 +123,7 @@ void set_aside(const fs::path& file) {
 
 }  // namespace
 
-void OutputFolder::check(const Job& job, bool overwrite) {
+void OutputFolder::check(const Job& job, Earlier earlier) {
   const Config output = job.config["output"];
   if (!output.present()) return;
   const fs::path folder = named_folder(output);
@@ -119,10 +135,23 @@ void OutputFolder::check(const Job& job, bool overwrite) {
     output.fail(fmt::format("cannot be written: {}: {}.", existing.string(), std::strerror(errno)));
   }
   const FileDescriptor lock = lock_folder(folder);
-  check_contents(folder, overwrite);
+  check_contents(folder, earlier);
+  for (const Config::Input& input : job.config.inputs()) {
+    if (!lies_within(fs::weakly_canonical(input.path), fs::weakly_canonical(CheckpointFolder(folder).path())))
+      continue;
+    throw InputError("{} is among the checkpoints that this job would replace. Set another 'output'.",
+                     input.where);
+  }
 }
 
-OutputFolder::OutputFolder(const Job& job, bool overwrite, const std::string& label) {
+void OutputFolder::check_space(const Job& job, std::uint64_t checkpoint_bytes) {
+  const Config output = job.config["output"];
+  if (job.checkpoint.enabled)
+    CheckpointFolder(output.present() ? named_folder(output) : "runs")
+        .check_space(checkpoint_bytes, job.checkpoint);
+}
+
+OutputFolder::OutputFolder(const Job& job, Earlier earlier, const std::string& label) {
   const Config output = job.config["output"];
   try {
     path_ = output.present() ? named_folder(output) : make_new_folder(label);
@@ -132,13 +161,20 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite, const std::string& la
                      error.code().message());
   }
   lock_ = lock_folder(path_);
-  check_contents(path_, overwrite);
+  check_contents(path_, earlier);
   replaces_run_ = holds_run(path_);
-  for (const fs::path& file : run_files(path_)) {
-    if (!is_read_by(job, file)) fs::remove(file);
+  if (earlier == Earlier::kOverwrite && replaces_run_) {
+    CheckpointFolder(path_).remove_all();
+    for (const fs::path& file : run_files(path_)) {
+      if (!is_read_by(job, file)) fs::remove(file);
+    }
   }
   output.set_text(path_.string());
+  note_shipped_inputs(job.config);
   write_file_atomically(path_ / "job.yml", fmt::format("{}\n{}", kMark, job.config.to_yaml()));
+}
+
+void OutputFolder::clear_staging() const {
   fs::remove_all(staging());
   fs::create_directory(staging());
 }

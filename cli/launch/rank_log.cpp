@@ -29,7 +29,7 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 }  // namespace
 
 RankLog::RankLog(const std::string& name, const std::filesystem::path& path)
-    : tag_('[' + name + "] "), path_(path), file_(path) {}
+    : tag_('[' + name + "] "), path_(path), file_(OutputFile::appending(path)) {}
 
 void RankLog::add(bool is_error, std::string_view bytes) {
   std::string& text = unfinished_[is_error];

@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/launch/coordinator.h"
 #include "cli/launch/rank_log.h"
+#include "cli/launch/watchdog.h"
 #include "cli/system/events.h"
 
 namespace trainrun {
@@ -20,6 +21,9 @@ constexpr milliseconds kWaitForCulprit{2000};
 constexpr milliseconds kGraceAfterFailure{2000};
 constexpr milliseconds kWaitForAgents{2000};
 constexpr int kFramesPerTurn = 16;
+// As a shell has them.
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
 
 struct RankState {
   RankLog log;
@@ -39,6 +43,7 @@ struct Failure {
   bool only_a_consequence = false;
   // The rank whose log says more.
   std::optional<int> rank;
+  bool would_recur = false;
 };
 
 // On a thread of its own, so that a launcher whose output is held up does not look lost.
@@ -61,20 +66,25 @@ class Heartbeats {
 
 class Supervisor {
  public:
-  Supervisor(const Job& job, Cluster& cluster, const OutputFolder& output, bool quiet)
+  Supervisor(const Job& job, Cluster& cluster, const Attempt& attempt)
       : job_(job),
+        output_(attempt.output),
         hosts_(cluster.hosts()),
         places_(place_ranks(hosts_, requested_threads(job.config))),
-        coordinator_(cluster, places_, output, quiet),
+        watchdog_(job.faults.timeout, static_cast<int>(places_.size()), job.topology.workers(),
+                  [this](int rank) { return describe(rank); }),
+        coordinator_(job, cluster, places_, attempt, watchdog_.pulse_interval()),
         links_(hosts_.size()),
         workers_left_(job.topology.workers()) {
     for (const PlacedRank& place : places_) {
       const std::string file = fmt::format("{}{}.log", place.is_server ? "server" : "rank", place.number);
-      ranks_.push_back({RankLog(place.name(), output.path() / "logs" / file)});
+      ranks_.push_back({RankLog(place.name(), output_.path() / "logs" / file)});
+      if (attempt.restarts > 0) ranks_.back().log.remark(fmt::format("restart {}", attempt.restarts));
     }
+    if (job.command.empty()) watchdog_.arm();
   }
 
-  int run() {
+  Ending run() {
     start_ranks();
     const Heartbeats heartbeats(hosts_, job_.launch.link_timeout / kHeartbeatsPerTimeout);
     while (!std::ranges::all_of(links_, &LinkState::closed)) take_turn();
@@ -84,9 +94,13 @@ class Supervisor {
       rank.log.flush();
       peak_rss_mib = std::max(peak_rss_mib, rank.outcome.peak_rss_mib);
     }
-    if (failure_) return explain(*failure_);
+    const CheckpointKeeper& checkpoints = coordinator_.checkpoints();
+    if (!failure_ && ranks_[0].outcome.kind == Outcome::Kind::kStopped) {
+      failure_ = stopped_by_signal(checkpoints.is_behind() ? ", and could not save" : "");
+    }
+    if (failure_) return {explain(*failure_), !failure_->would_recur && stop_signal_ == 0};
     coordinator_.finish(peak_rss_mib);
-    return 0;
+    return {};
   }
 
  private:
@@ -96,12 +110,19 @@ class Supervisor {
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       Start& start = starts[host];
       start.command = job_.command;
-      start.grace_ms = static_cast<int>(job_.launch.grace_period.count());
+      start.grace_ms = static_cast<int>(grace_period().count());
+      if (&hosts_[host] == CheckpointCopy::keeper_among(hosts_))
+        start.copy_folder = CheckpointCopy::folder_on(hosts_[host], output_.path());
       if (hosts_[host].kind != Host::Kind::kLocal)
         start.link_timeout_ms = static_cast<int>(job_.launch.link_timeout.count());
       start.artifact_folder = coordinator_.remote_artifact_folder(host);
       hosts_[host].channel->send(pack(start));
     }
+  }
+
+  // The trainer saves when it is told to, so by the time that it is signalled it has nothing left to do.
+  milliseconds grace_period() const {
+    return job_.command.empty() ? milliseconds(0) : job_.launch.grace_period;
   }
 
   // When a host that says nothing more is given up.
@@ -116,7 +137,9 @@ class Supervisor {
 
   void take_turn() {
     Poller poller;
-    Clock::time_point deadline = stop_at_;
+    Clock::time_point deadline = std::min(stop_at_, saved_by_);
+    if (!stopping_)
+      deadline = std::min({deadline, watchdog_.next_look(), coordinator_.checkpoints().attend()});
     poller.watch(signals_.fd(), POLLIN, [this] { interrupt(signals_.take()); });
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       if (links_[host].closed) continue;
@@ -135,7 +158,13 @@ class Supervisor {
                                      std::chrono::duration<double>(job_.launch.link_timeout).count()));
       }
     }
-    if (Clock::now() >= stop_at_) stop(SIGTERM, std::min(job_.launch.grace_period, kGraceAfterFailure));
+    if (const std::optional<Watchdog::Hang> hang = stopping_ ? std::nullopt : watchdog_.look())
+      fail({.text = hang->text, .rank = hang->culprit});
+    if (Clock::now() >= saved_by_) {
+      failure_ = stopped_by_signal(", and could not save within 'checkpoint.grace_period'");
+      stop(SIGKILL, milliseconds(0));
+    }
+    if (Clock::now() >= stop_at_) stop(SIGTERM, std::min(grace_period(), kGraceAfterFailure));
   }
 
   void listen_to(std::size_t host) {
@@ -170,10 +199,11 @@ class Supervisor {
       ranks_.at(output.rank).log.add(output.is_error, output.bytes);
     } else if (frame.type == Relay::kType) {
       const Relay relay = unpack<Relay>(frame);
-      RankState& rank = ranks_.at(relay.rank);
-      if (relay.frame.type != Outcome::kType) return coordinator_.handle(relay.rank, relay.frame);
-      rank.outcome = unpack<Outcome>(relay.frame);
-      if (rank.outcome.kind != Outcome::Kind::kDone) rank_reported_failure(relay.rank);
+      hear_rank(relay.rank, relay.frame);
+    } else if (frame.type == StopRequest::kType) {
+      interrupt(unpack<StopRequest>(frame).signal);
+    } else if (frame.type == Warning::kType) {
+      console::warning(fmt::format("{}: {}", hosts_[host].name, unpack<Warning>(frame).text));
     } else if (frame.type == RankStarted::kType) {
       const RankStarted started = unpack<RankStarted>(frame);
       ranks_.at(started.rank).pid = started.pid;
@@ -184,6 +214,24 @@ class Supervisor {
     } else if (frame.type == Goodbye::kType) {
       links_[host].said_goodbye = true;
       if (const std::string error = unpack<Goodbye>(frame).error; !error.empty()) lose_host(host, error);
+    }
+  }
+
+  void hear_rank(int id, const Frame& frame) {
+    RankState& rank = ranks_.at(id);
+    if (frame.type == Pulse::kType) {
+      watchdog_.arm();
+      watchdog_.hear(id, unpack<Pulse>(frame));
+    } else if (frame.type == StopRequest::kType) {
+      if (!stopping_) interrupt(unpack<StopRequest>(frame).signal);
+    } else if (frame.type == Outcome::kType) {
+      rank.outcome = unpack<Outcome>(frame);
+      // A launched program may go on to other work.
+      if (!job_.command.empty()) watchdog_.forget(id);
+      if (rank.outcome.kind != Outcome::Kind::kDone && rank.outcome.kind != Outcome::Kind::kStopped)
+        rank_reported_failure(id);
+    } else {
+      coordinator_.handle(id, frame);
     }
   }
 
@@ -198,12 +246,14 @@ class Supervisor {
     fail({.status = outcome.kind == Outcome::Kind::kBadInput ? 2 : 1,
           .text = fmt::format("{}: {}", describe(id), outcome.message),
           .only_a_consequence = outcome.kind == Outcome::Kind::kLostPeer,
-          .rank = id});
+          .rank = id,
+          .would_recur = outcome.kind == Outcome::Kind::kBadInput});
   }
 
   void rank_ended(const RankEnded& end) {
     RankState& rank = ranks_.at(end.rank);
     rank.log.flush();
+    watchdog_.forget(end.rank);
     const bool unexplained =
         (end.exit_code != 0 || end.signal != 0) && rank.outcome.kind == Outcome::Kind::kDone;
     if (unexplained && !stopping_) {
@@ -215,7 +265,8 @@ class Supervisor {
       fail({.status = end.signal == 0 ? end.exit_code : 128 + end.signal,
             .text = fmt::format("{} {}", describe(end.rank), how),
             .only_a_consequence = rank.log.tells_of_lost_peer(),
-            .rank = end.rank});
+            .rank = end.rank,
+            .would_recur = end.exit_code == kCannotRun || end.exit_code == kNotFound});
     }
     // Servers have nobody left to serve.
     if (!places_[end.rank].is_server && --workers_left_ == 0 && job_.topology.servers() > 0) {
@@ -231,17 +282,29 @@ class Supervisor {
       failure_ = std::move(failure);
   }
 
+  Failure stopped_by_signal(std::string_view mishap) const {
+    return {mishap.empty() ? 128 + stop_signal_ : 1,
+            fmt::format("stopped by signal {} ({}){}.", stop_signal_, ::strsignal(stop_signal_), mishap)};
+  }
+
   void interrupt(int signal) {
-    if (signal == 0) return;
-    if (stopping_) return stop(SIGKILL, milliseconds(0));
-    if (!failure_)
-      failure_ = {128 + signal, fmt::format("stopped by signal {} ({}).", signal, ::strsignal(signal))};
-    stop(signal == SIGINT ? SIGINT : SIGTERM, job_.launch.grace_period);
+    // A cluster manager's signal arrives by way of every process.
+    const bool is_saving = stop_signal_ != 0 && !stopping_;
+    if (signal == 0 || (is_saving && signal != SIGINT)) return;
+    if (stop_signal_ == 0) stop_signal_ = signal;
+    if (!is_saving && !stopping_ && !failure_ && coordinator_.checkpoints().save_and_stop()) {
+      console::note("Saving a checkpoint, and then stopping. Ctrl-C stops at once.");
+      saved_by_ = Clock::now() + job_.checkpoint.grace_period;
+      return;
+    }
+    if (!failure_) failure_ = stopped_by_signal("");
+    if (is_saving || stopping_) return stop(SIGKILL, milliseconds(0));
+    stop(signal == SIGHUP ? SIGTERM : signal, grace_period());
   }
 
   void stop(int signal, milliseconds grace) {
     stopping_ = true;
-    stop_at_ = Clock::now() + kForever;
+    stop_at_ = saved_by_ = Clock::now() + kForever;
     killed_at_ = std::min(killed_at_, Clock::now() + grace);
     for (Host& host : hosts_) host.channel->send(pack(Stop{signal, static_cast<int>(grace.count())}));
   }
@@ -259,25 +322,29 @@ class Supervisor {
   }
 
   const Job& job_;
+  const OutputFolder& output_;
   Hosts& hosts_;
   const std::vector<PlacedRank> places_;
+  Watchdog watchdog_;
   Coordinator coordinator_;
-  const SignalQueue signals_{{SIGINT, SIGTERM, SIGHUP}};
+  const SignalQueue signals_{{SIGINT, SIGTERM, SIGHUP, SIGUSR1}};
   std::vector<RankState> ranks_;
   std::vector<LinkState> links_;
   int workers_left_;
 
   std::optional<Failure> failure_;
+  int stop_signal_ = 0;
   bool stopping_ = false;
   const Clock::time_point started_ = Clock::now();
   Clock::time_point stop_at_ = started_ + kForever;
+  Clock::time_point saved_by_ = started_ + kForever;
   Clock::time_point killed_at_ = started_ + kForever;
 };
 
 }  // namespace
 
-int supervise(const Job& job, Cluster& cluster, const OutputFolder& output, bool quiet) {
-  return Supervisor(job, cluster, output, quiet).run();
+Ending supervise(const Job& job, Cluster& cluster, const Attempt& attempt) {
+  return Supervisor(job, cluster, attempt).run();
 }
 
 }  // namespace trainrun

@@ -2,11 +2,27 @@
 
 #include "cli/launch/cluster.h"
 #include "cli/launch/output_folder.h"
+#include "core/checkpoint/reader.h"
 
 namespace trainrun {
 
+// One start of a job's ranks.
+struct Attempt {
+  const OutputFolder& output;
+  // Null for a fresh start.
+  std::unique_ptr<CheckpointReader> resumed;
+  int restarts = 0;
+  bool quiet = false;
+};
+
+struct Ending {
+  int status = 0;
+  // False after a fault in the job or its data, or a signal to stop.
+  bool is_worth_retrying = false;
+};
+
 // Starts the ranks on a cluster that is ready, and watches them until none is left. If the job fails, says
-// whose fault that is. Returns the exit status.
-int supervise(const Job& job, Cluster& cluster, const OutputFolder& output, bool quiet);
+// whose fault that is.
+Ending supervise(const Job& job, Cluster& cluster, const Attempt& attempt);
 
 }  // namespace trainrun

@@ -30,8 +30,12 @@ void collect_files(const fs::path& path, std::vector<fs::path>& ancestors, std::
 
 }  // namespace
 
-OutputFile::OutputFile(fs::path path, int mode)
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode)) {
+OutputFile::OutputFile(fs::path path, int mode) : OutputFile(std::move(path), mode, O_TRUNC) {}
+
+OutputFile OutputFile::appending(fs::path path) { return {std::move(path), 0666, O_APPEND}; }
+
+OutputFile::OutputFile(fs::path path, int mode, int flags)
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode)) {
   if (!file_) throw Error("cannot write {}: {}.", path_.string(), std::strerror(errno));
 }
 

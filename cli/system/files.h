@@ -17,9 +17,13 @@ inline constexpr std::size_t kFileBlockBytes = 128 << 10;
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path, int mode = 0666);
+  // Keeps what the file holds.
+  static OutputFile appending(std::filesystem::path path);
   void write(std::string_view bytes) const;
 
  private:
+  OutputFile(std::filesystem::path path, int mode, int flags);
+
   std::filesystem::path path_;
   FileDescriptor file_;
 };

@@ -143,7 +143,8 @@ ChildProcess::~ChildProcess() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   if (status_) return;
-  ::kill(pid_, SIGTERM);
+  // An agent takes SIGTERM as a request to save.
+  ::kill(pid_, SIGHUP);
   ::kill(pid_, SIGCONT);
   wait();
 }

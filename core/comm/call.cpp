@@ -42,6 +42,10 @@ Roster Roster::subset(const std::vector<int>& members) const {
   return result;
 }
 
+std::string Roster::describe_wait(int member, const Call& call) const {
+  return fmt::format("for rank {} in {}", job_ranks[member], describe(call));
+}
+
 PeerError Roster::late(int member, const Call& call, std::chrono::milliseconds timeout) const {
   return PeerError("rank {} has not answered after {:g} s; rank {} is waiting for it in {} of group '{}'",
                    job_ranks[member], std::chrono::duration<double>(timeout).count(), job_ranks[self],

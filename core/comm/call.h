@@ -45,6 +45,8 @@ struct Roster {
   int size() const { return static_cast<int>(job_ranks.size()); }
   Roster subset(const std::vector<int>& members) const;
 
+  // As in "for rank 3 in barrier #7".
+  std::string describe_wait(int member, const Call& call) const;
   PeerError late(int member, const Call& call, std::chrono::milliseconds timeout) const;
   PeerError lost(int member, const Call& call, std::string_view cause) const;
   void check_same_call(int member, const Call& theirs, const Call& ours) const;

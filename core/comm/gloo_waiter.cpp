@@ -6,6 +6,7 @@
 
 #include <condition_variable>
 
+#include "core/base/activity.h"
 #include "core/comm/patience.h"
 
 namespace trainrun::comm {
@@ -34,6 +35,8 @@ GlooWaiter::GlooWaiter(gloo::Context& context, std::uint64_t spare_slot, const R
 GlooWaiter::~GlooWaiter() = default;
 
 void GlooWaiter::wait(const GlooTransfer& transfer, const Call& call) {
+  const auto describe = [&] { return roster_.describe_wait(transfer.peer, call); };
+  const activity::Wait wait(std::cref(describe));
   Patience patience(timeout_);
   bool connected = true;
   try {
@@ -45,6 +48,7 @@ void GlooWaiter::wait(const GlooTransfer& transfer, const Call& call) {
   } catch (const gloo::IoException& error) {
     throw roster_.lost(transfer.peer, call, connected ? error.what() : "its connection closed");
   }
+  activity::advance();
 }
 
 // Returns false if it was interrupted, and throws after `limit`.

@@ -13,6 +13,7 @@
 #include <climits>
 #include <system_error>
 
+#include "core/base/activity.h"
 #include "core/comm/patience.h"
 
 namespace trainrun::comm {
@@ -143,6 +144,8 @@ void SharedSegment::wake(int member) const {
 
 void SharedSegment::wait_slowly(int member, const Call& call, std::chrono::milliseconds timeout,
                                 const std::function<bool()>& ready) const {
+  const auto describe = [&] { return roster_.describe_wait(member, call); };
+  const activity::Wait wait(std::cref(describe));
   for (const auto end = Clock::now() + spin_; Clock::now() < end;) {
     if (ready()) return;
     hwy::Pause();

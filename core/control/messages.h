@@ -37,6 +37,15 @@ struct Join {
   static auto fields(auto& m) { return std::tie(m.version); }
 };
 
+struct CheckpointAssignment {
+  // The two folders are only for ranks on the launching machine.
+  std::string folder;
+  std::string resumed_folder;
+  // Empty for a fresh start.
+  std::string resumed_manifest;
+  static auto fields(auto& m) { return std::tie(m.folder, m.resumed_folder, m.resumed_manifest); }
+};
+
 // The answer to Join.
 struct Assignment {
   static constexpr std::uint8_t kType = 2;
@@ -46,8 +55,11 @@ struct Assignment {
   std::string address;
   Resources resources;
   std::string artifact_folder;
+  CheckpointAssignment checkpoints;
+  int pulse_ms = 0;
   static auto fields(auto& m) {
-    return std::tie(m.job, m.rank, m.node_of_rank, m.address, m.resources, m.artifact_folder);
+    return std::tie(m.job, m.rank, m.node_of_rank, m.address, m.resources, m.artifact_folder, m.checkpoints,
+                    m.pulse_ms);
   }
 };
 
@@ -79,10 +91,27 @@ struct Reports {
   static auto fields(auto& m) { return std::tie(m.reports); }
 };
 
+// An activity::State, which a rank sends at intervals.
+struct Pulse {
+  static constexpr std::uint8_t kType = 50;
+  std::uint64_t progress = 0;
+  std::string phase;
+  std::string waits_in;
+  double seconds_waited = 0;
+  static auto fields(auto& m) { return std::tie(m.progress, m.phase, m.waits_in, m.seconds_waited); }
+};
+
+// A rank or an agent has had a signal that asks the job to save and stop.
+struct StopRequest {
+  static constexpr std::uint8_t kType = 51;
+  int signal = 0;
+  static auto fields(auto& m) { return std::tie(m.signal); }
+};
+
 // A rank's last message.
 struct Outcome {
   static constexpr std::uint8_t kType = 6;
-  enum class Kind : std::uint8_t { kDone, kFailed, kBadInput, kLostPeer };
+  enum class Kind : std::uint8_t { kDone, kFailed, kBadInput, kLostPeer, kStopped };
   Kind kind = Kind::kDone;
   std::string message;
   double peak_rss_mib = 0;

@@ -11,7 +11,9 @@
 #include <map>
 #include <thread>
 
+#include "core/base/activity.h"
 #include "core/control/channel.h"
+#include "core/control/launcher_link.h"
 #include "core/control/messages.h"
 
 namespace trainrun {
@@ -19,6 +21,13 @@ namespace {
 
 constexpr auto kReportInterval = std::chrono::milliseconds(100);
 constexpr auto kLauncherPatience = std::chrono::minutes(10);
+
+// The launcher ends a job that makes no progress. Unlike a rank that waits, it can tell that from slow work.
+constexpr auto kPeerPatience = std::chrono::hours(24 * 10);
+// sysexits.h's "try again".
+constexpr int kStoppedStatus = 75;
+
+std::atomic<int> stop_signal;
 
 // getrusage() would count what the parent had resident before exec.
 double peak_rss_mib() {
@@ -54,7 +63,9 @@ class AgentSession final : public Session, public Store {
         network_{.store = this,
                  .rank = assignment_.rank,
                  .node_of_rank = assignment_.node_of_rank,
-                 .address = assignment_.address},
+                 .address = assignment_.address,
+                 .timeout = kPeerPatience},
+        checkpoints_(assignment_, channel_, [this] { send_reports(); }),
         thread_([this] { serve(); }) {}
 
   ~AgentSession() override {
@@ -67,6 +78,7 @@ class AgentSession final : public Session, public Store {
   const Network& network() const override { return network_; }
   Resources resources() const override { return assignment_.resources; }
   std::filesystem::path artifact_folder() const override { return assignment_.artifact_folder; }
+  CheckpointLink& checkpoints() override { return checkpoints_; }
 
   void report(const StartReport& start) override { queue({.start = start}); }
   void report(const StepReport& step) override { queue({.step = step}); }
@@ -76,6 +88,7 @@ class AgentSession final : public Session, public Store {
 
   std::string get(const std::string& key, int writer, std::chrono::milliseconds timeout) override {
     send(pack(StoreRequest{key}));
+    const activity::Wait wait([&] { return fmt::format("for rank {} at '{}'", writer, key); });
     std::unique_lock lock(mutex_);
     if (!answered_.wait_for(lock, timeout, [&] { return answers_.contains(key); })) {
       throw PeerError("rank {} has not arrived at '{}' after {:g} s.", writer, key,
@@ -84,8 +97,10 @@ class AgentSession final : public Session, public Store {
     return std::move(answers_.extract(answers_.lower_bound(key)).mapped());
   }
 
-  void finish(Outcome outcome) {
+  void finish(Outcome& outcome) {
     send_reports();
+    if (outcome.kind == Outcome::Kind::kDone && checkpoints_.was_told_to_stop())
+      outcome.kind = Outcome::Kind::kStopped;
     outcome.peak_rss_mib = peak_rss_mib();
     send(pack(outcome));
   }
@@ -109,19 +124,33 @@ class AgentSession final : public Session, public Store {
       batch.reports.reserve(pending_.reports.size());
       batch.reports.swap(pending_.reports);
     }
-    if (!batch.reports.empty()) send(pack(batch));
+    if (!batch.reports.empty()) channel_.send(pack(batch));
   }
 
+  void hear(const Frame& frame) {
+    if (checkpoints_.handle(frame)) return;
+    StoreEntry entry = unpack<StoreEntry>(frame);
+    const std::lock_guard lock(mutex_);
+    answers_.emplace(std::move(entry.key), std::move(entry.value));
+    answered_.notify_all();
+  }
+
+  // It never waits for the channel to take more, since a shard may be filling it.
   void serve() {
-    const Clock::duration interval = network_.rank == 0 ? Clock::duration(kReportInterval) : kForever;
+    const std::chrono::milliseconds pulse_interval(assignment_.pulse_ms);
+    Clock::time_point next_pulse = Clock::now();
     while (!channel_.ended()) {
-      if (const std::optional<Frame> frame = channel_.receive(interval)) {
-        StoreEntry entry = unpack<StoreEntry>(*frame);
-        const std::lock_guard lock(mutex_);
-        answers_.emplace(std::move(entry.key), std::move(entry.value));
-        answered_.notify_all();
-      }
       send_reports();
+      if (const int signal = stop_signal.exchange(0)) channel_.send(pack(StopRequest{signal}));
+      if (Clock::now() >= next_pulse) {
+        const activity::State state = activity::observe();
+        channel_.send(pack(Pulse{state.progress, state.phase, state.waits_in, state.seconds_waited}));
+        next_pulse = Clock::now() + pulse_interval;
+      }
+      channel_.flush();
+      const bool has_more = network_.rank == 0 || channel_.unsent_bytes() > 0;
+      const auto patience = has_more ? std::min(pulse_interval, kReportInterval) : pulse_interval;
+      if (const std::optional<Frame> frame = channel_.receive(patience)) hear(*frame);
     }
     // Nobody is left to supervise this rank, and it may be blocked anywhere.
     if (!leaving_) std::raise(SIGKILL);
@@ -131,6 +160,7 @@ class AgentSession final : public Session, public Store {
   const Assignment assignment_;
   const Config job_;
   const Network network_;
+  LauncherLink checkpoints_;
 
   std::mutex report_mutex_;
   std::mutex mutex_;
@@ -161,10 +191,13 @@ Outcome attempt(const std::function<void(Session&)>& body, Session& session) {
 }  // namespace
 
 int run_as_rank(const std::function<void(Session&)>& body) {
+  // A cluster manager signals every process of a job, and the job then stops as a whole.
+  for (const int signal : {SIGTERM, SIGUSR1}) std::signal(signal, [](int number) { stop_signal = number; });
   AgentSession session(inherited_socket());
-  const Outcome outcome = attempt(body, session);
+  Outcome outcome = attempt(body, session);
   session.finish(outcome);
   if (outcome.kind == Outcome::Kind::kDone) return 0;
+  if (outcome.kind == Outcome::Kind::kStopped) return kStoppedStatus;
   return outcome.kind == Outcome::Kind::kBadInput ? 2 : 1;
 }
 

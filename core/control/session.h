@@ -13,6 +13,8 @@
 
 namespace trainrun {
 
+class CheckpointLink;
+
 struct StartReport {
   std::int64_t steps = 0;
   std::int64_t steps_per_epoch = 0;
@@ -55,6 +57,7 @@ class Session {
   virtual Resources resources() const = 0;
   // Files that rank 0 writes here, such as the trained model, end up in the job's output folder.
   virtual std::filesystem::path artifact_folder() const = 0;
+  virtual CheckpointLink& checkpoints() = 0;
 
   // Only rank 0 reports. These calls neither block nor wake another thread.
   virtual void report(const StartReport& start) = 0;

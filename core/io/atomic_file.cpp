@@ -10,6 +10,7 @@
 #include <random>
 #include <utility>
 
+#include "core/base/activity.h"
 #include "core/base/error.h"
 
 namespace trainrun {
@@ -67,9 +68,13 @@ void AtomicFile::commit() {
   if (::fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   ::close(std::exchange(descriptor_, -1));
   // The new name survives a power cut only once its folder is on disk too.
-  if (const int folder = ::open(folder_of(path_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
-    ::fsync(folder);
-    ::close(folder);
+  flush_to_disk(folder_of(path_));
+}
+
+void flush_to_disk(const std::filesystem::path& path) {
+  if (const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0) {
+    ::fsync(descriptor);
+    ::close(descriptor);
   }
 }
 
@@ -91,6 +96,7 @@ void AtomicFile::write_through(std::size_t offset, std::string_view bytes) {
     const ssize_t written = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail();
+    activity::advance();
     bytes.remove_prefix(static_cast<std::size_t>(written));
     offset += static_cast<std::size_t>(written);
     flushed_ = std::max(flushed_, offset);

@@ -39,6 +39,9 @@ class AtomicFile {
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
+// For a file or a folder, as far as its file system allows.
+void flush_to_disk(const std::filesystem::path& path);
+
 // The memory of `count` values, to write or to hash.
 template <typename T>
 std::string_view bytes_of(const T* values, std::size_t count) {

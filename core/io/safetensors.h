@@ -49,4 +49,7 @@ class SafetensorsWriter {
   std::unique_ptr<State> state_;
 };
 
+// What comes before the values of these fp32 tensors, which follow in this order.
+std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries);
+
 }  // namespace trainrun

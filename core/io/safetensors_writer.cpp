@@ -21,24 +21,32 @@ struct SafetensorsWriter::State {
   std::map<std::string, Place> places;
 };
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries)
-    : state_(std::make_unique<State>(path)) {
+std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries) {
   nlohmann::json header;
   header["__metadata__"]["format"] = "pt";  // transformers refuses a file without it
   std::size_t offset = 0;
   for (const auto& [name, shape] : entries) {
-    if (header.contains(name)) throw Error("{}: the name '{}' is taken twice.", path.string(), name);
+    if (header.contains(name)) throw Error("the tensor name '{}' is taken twice.", name);
     const std::size_t end = offset + element_count(shape) * sizeof(float);
     header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {offset, end}}};
-    state_->places[name] = {offset, element_count(shape)};
     offset = end;
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');  // aligns the values, for readers that map them
   const std::uint64_t length = text.size();
-  state_->file.append(bytes_of(&length, 1));
-  state_->file.append(text);
-  state_->data_start = sizeof length + length;
+  return std::string(bytes_of(&length, 1)) + text;
+}
+
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries)
+    : state_(std::make_unique<State>(path)) {
+  const std::string header = safetensors_header(entries);
+  state_->file.append(header);
+  state_->data_start = header.size();
+  std::size_t offset = 0;
+  for (const auto& [name, shape] : entries) {
+    state_->places[name] = {offset, element_count(shape)};
+    offset += element_count(shape) * sizeof(float);
+  }
 }
 
 SafetensorsWriter::~SafetensorsWriter() = default;

@@ -94,6 +94,12 @@ std::vector<Config::Input> Config::inputs() const {
   return inputs;
 }
 
+void Config::treat_as_relative(const std::string& path) const {
+  if (is_scalar() && node_->text == path) node_->path_kind = PathKind::kRelative;
+  for (const ConfigNode::Ptr& item : node_->items) Config(item).treat_as_relative(path);
+  for (const auto& entry : node_->entries) Config(entry.second).treat_as_relative(path);
+}
+
 Config Config::operator[](std::string_view key) const {
   if (is_scalar() || is_list()) fail(fmt::format("must be a map of keys, not {}.", describe_value(*node_)));
   const ConfigNode::Ptr child = node_->find_or_add(key);

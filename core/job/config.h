@@ -43,6 +43,9 @@ class Config {
   };
   // Every value below this one that has been read with path().
   std::vector<Input> inputs() const;
+  // Each value below this one that is this absolute path counts as an input that was written as a relative
+  // one.
+  void treat_as_relative(const std::string& path) const;
   // The job for another machine, where each input is at `relocate(input)`. Parsed again, it still knows
   // which of its values are inputs.
   std::string to_yaml(const std::function<std::string(const Input&)>& relocate) const;

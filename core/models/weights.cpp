@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/hash.h"
+#include "core/checkpoint/reader.h"
 #include "core/io/atomic_file.h"
 #include "core/runtime/parameter_store.h"
 
@@ -20,6 +21,28 @@ bool matches(const std::string& pattern, const std::string& name) {
 
 }  // namespace
 
+std::vector<InitialWeights::Stored> InitialWeights::tensors_in(const std::filesystem::path& path) {
+  std::vector<Stored> tensors;
+  if (std::error_code absent; !std::filesystem::exists(path / kManifestFile, absent)) {
+    const auto file = std::make_shared<SafetensorsReader>(path);
+    for (const std::string& name : file->names()) {
+      tensors.push_back({path, name, *file->shape_of(name),
+                         [=](Range run, float* target) { file->read(name, run, target); }});
+    }
+    return tensors;
+  }
+  const auto checkpoint = std::make_shared<CheckpointReader>(path);
+  checkpoint->verify();
+  for (const std::string& name : checkpoint->names()) {
+    if (!name.starts_with(kWeightPrefix)) continue;
+    tensors.push_back(
+        {path, name.substr(name.find('/') + 1), *checkpoint->shape_of(name), [=](Range run, float* target) {
+           checkpoint->read(name, {&run, 1}, target);
+         }});
+  }
+  return tensors;
+}
+
 InitialWeights::InitialWeights(const Config& section, const Model& model,
                                const std::vector<Parameter>& parameters, std::uint64_t seed)
     : seed_(seed) {
@@ -32,14 +55,14 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
   std::map<std::string, const Parameter*> by_name;
   for (const Parameter& parameter : parameters) by_name[parameter.name] = &parameter;
   for (const std::filesystem::path& path : files) {
-    const auto file = std::make_shared<SafetensorsReader>(path);
-    for (const std::string& name : file->names()) {
-      const std::optional<std::string> meant = model.parameter_for(name);
+    for (const Stored& tensor : tensors_in(path)) {
+      const std::optional<std::string> meant = model.parameter_for(tensor.name);
       if (!meant) continue;
       // Names are sorted, so in a file that has both, an embedding comes after the head that is tied to it.
-      stored_[*meant] = {file, name};
+      stored_[*meant] = tensor;
       if (!by_name.contains(*meant))
-        left_over = fmt::format("{}: the model has no place for the tensor '{}'.", path.string(), name);
+        left_over =
+            fmt::format("{}: the model has no place for the tensor '{}'.", path.string(), tensor.name);
     }
   }
 
@@ -50,11 +73,10 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
       throw InputError("{}: the tensor '{}' of shape {} is missing. Check that the file is for this model.",
                        files.front().string(), parameter.name, to_string(parameter.shape));
     }
-    const auto& [file, name] = found->second;
-    if (*file->shape_of(name) != parameter.shape) {
+    const Stored& tensor = found->second;
+    if (tensor.shape != parameter.shape) {
       throw InputError("{}: the tensor '{}' has shape {}, and the model needs {}. Check the model's sizes.",
-                       file->path().string(), name, to_string(*file->shape_of(name)),
-                       to_string(parameter.shape));
+                       tensor.file, tensor.name, to_string(tensor.shape), to_string(parameter.shape));
     }
   }
   if (!left_over.empty()) throw InputError("{} Check that the file is for this model.", left_over);
@@ -63,15 +85,14 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
 void InitialWeights::read(const Parameter& parameter, Range global, float* target) const {
   const auto found = stored_.find(parameter.name);
   if (found == stored_.end()) return initial_values(parameter, seed_, global, target);
-  found->second.file->read(found->second.name, global, target);
+  found->second.read(global, target);
 }
 
 std::uint64_t InitialWeights::fingerprint() const {
   std::uint64_t hash = 0;
   for (const auto& [parameter, stored] : stored_) {
-    std::vector<float> values(
-        std::min<std::int64_t>(element_count(*stored.file->shape_of(stored.name)), 1024));
-    stored.file->read(stored.name, {0, std::ssize(values)}, values.data());
+    std::vector<float> values(std::min<std::int64_t>(element_count(stored.shape), 1024));
+    stored.read({0, std::ssize(values)}, values.data());
     hash = hash_bytes(bytes_of(values.data(), values.size()), hash);
   }
   return hash;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -24,9 +24,14 @@ class InitialWeights {
 
  private:
   struct Stored {
-    std::shared_ptr<SafetensorsReader> file;
+    std::string file;
     std::string name;
+    Shape shape;
+    std::function<void(Range, float*)> read;
   };
+
+  // Of a safetensors file or a checkpoint's folder.
+  static std::vector<Stored> tensors_in(const std::filesystem::path& path);
 
   std::map<std::string, Stored> stored_;
   std::uint64_t seed_;

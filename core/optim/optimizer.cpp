@@ -76,18 +76,21 @@ std::size_t OptimizerConfig::state_bytes(const std::vector<Parameter>& parameter
   return elements * sizeof(float) * OptimizerSettings(attributes_).state_slots();
 }
 
-void OptimizerConfig::add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
-                                std::vector<void*>& buffers) const {
+StateArrays OptimizerConfig::add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
+                                       std::vector<void*>& buffers) const {
+  StateArrays arrays{};
   for (int slot = 0; slot < 2; ++slot) {
-    spec.outputs.push_back({DType::f32, {slot < OptimizerSettings(attributes_).state_slots() ? count : 0}});
+    const bool exists = slot < OptimizerSettings(attributes_).state_slots();
+    spec.outputs.push_back({DType::f32, {exists ? count : 0}});
     buffers.push_back(runtime.allocate(spec.outputs.back().bytes()));
+    if (exists) arrays[slot] = static_cast<float*>(buffers.back());
   }
-  if (initial_state_ == 0) return;
+  if (initial_state_ == 0) return arrays;
   constexpr std::int64_t kBlock = 1 << 17;
   const std::vector<float> initial(kBlock, initial_state());
-  auto* first = static_cast<float*>(buffers[buffers.size() - 2]);
   for (std::int64_t at = 0; at < count; at += kBlock)
-    runtime.upload(first + at, initial.data(), std::min(kBlock, count - at) * sizeof(float));
+    runtime.upload(arrays[0] + at, initial.data(), std::min(kBlock, count - at) * sizeof(float));
+  return arrays;
 }
 
 Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
@@ -95,9 +98,11 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
     : runtime_(runtime),
       team_(runtime.group(runtime.mesh().team(runtime.network().rank))),
       sparse_(runtime, config, weights, program, batch),
+      states_(sparse_.states()),
       totals_(batch + BatchBlock::kTotals) {
   std::vector<Segment> counted;
   std::vector<Segment> owned;
+  std::vector<int> owned_parameters;
   std::int64_t state_count = 0;
   for (int index = 0; index < std::ssize(weights.parameters()); ++index) {
     const Parameter& parameter = weights.parameters()[index];
@@ -110,6 +115,7 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
                      .state = state_count,
                      .count = piece.owned.size(),
                      .decays = config.decays(parameter) ? 1 : 0});
+    owned_parameters.push_back(index);
     state_count += state_elements(parameter);
   }
 
@@ -124,7 +130,11 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
                     {all_gradients, opaque_spec<OptimizerStep>(), totals},
                     {{DType::f32, {weights.layout().elements}}}};
   update_buffers_ = {gradients, batch + BatchBlock::kOptimizerStep, totals_, weights.masters()};
-  config.add_state(runtime, state_count, update, update_buffers_);
+  const StateArrays arrays = config.add_state(runtime, state_count, update, update_buffers_);
+  for (std::size_t at = 0; at < owned.size(); ++at) {
+    for (int slot = 0; slot < 2 && arrays[slot] != nullptr; ++slot)
+      states_[owned_parameters[at]][slot] = arrays[slot] + owned[at].state;
+  }
   if (rounds && weights.rounded() != nullptr) {
     update.outputs.push_back({DType::bf16, {weights.layout().dense_elements}});
     update_buffers_.push_back(weights.rounded());

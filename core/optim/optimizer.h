@@ -27,8 +27,8 @@ class OptimizerConfig {
     return decay_biases_and_norms_ || parameter.shape.size() > 1;
   }
   // Allocates the state of `count` weights, and appends its two arrays to an optimiser kernel's outputs.
-  void add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
-                 std::vector<void*>& buffers) const;
+  StateArrays add_state(RankRuntime& runtime, std::int64_t count, KernelSpec& spec,
+                        std::vector<void*>& buffers) const;
   // Of the first array; the second starts at zero.
   float initial_state() const { return static_cast<float>(initial_state_); }
 
@@ -49,13 +49,16 @@ class Optimizer {
 
   // Adds the gradient's squared norm to the step's totals, sums those over the team, and updates.
   void enqueue();
-  // Its lists are to be merged before that.
+  // The arrays of state for the elements of a parameter that this rank owns; null for each that it lacks.
+  const StateArrays& state(int parameter) const { return states_[parameter]; }
+  // Its lists are to be merged before the update.
   SparseUpdate& sparse() { return sparse_; }
 
  private:
   RankRuntime& runtime_;
   Communicator& team_;
   SparseUpdate sparse_;
+  std::vector<StateArrays> states_;
   void* totals_;
   Kernel* norm_;
   Kernel* update_;

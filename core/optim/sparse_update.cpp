@@ -34,7 +34,7 @@ std::vector<std::int32_t> gather_counts(RankRuntime& runtime, Communicator& grou
 
 SparseUpdate::SparseUpdate(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
                            const Program& program, std::byte* batch)
-    : runtime_(runtime), lists_(weights.parameters().size()) {
+    : runtime_(runtime), lists_(weights.parameters().size()), states_(lists_.size()) {
   for (int index = 0; index < std::ssize(lists_); ++index) {
     const Parameter& parameter = weights.parameters()[index];
     if (!parameter.is_sparse() || !parameter.trainable || parameter.served || !parameter.piece.held())
@@ -60,7 +60,7 @@ SparseUpdate::SparseUpdate(RankRuntime& runtime, const OptimizerConfig& config, 
                       {{DType::f32, parameter.shape}}};
     std::vector<void*> buffers{merged.ids, merged.rows, batch + BatchBlock::kOptimizerStep,
                                batch + BatchBlock::kTotals, weights.master(index)};
-    config.add_state(runtime, element_count(parameter.shape), update, buffers);
+    states_[index] = config.add_state(runtime, element_count(parameter.shape), update, buffers);
     table.update = prepare(update, buffers);
   }
 }

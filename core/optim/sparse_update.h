@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/runtime/parameter_store.h"
@@ -8,6 +9,7 @@
 namespace trainrun {
 
 class OptimizerConfig;
+using StateArrays = std::array<float*, 2>;
 
 // The optimiser's part for sparse tables, whose work follows the rows that a batch looks up.
 class SparseUpdate {
@@ -18,6 +20,7 @@ class SparseUpdate {
 
   // By parameter: where backward writes a list for each micro-batch.
   const std::vector<RowList>& lists() const { return lists_; }
+  const std::vector<StateArrays>& states() const { return states_; }
   // These enqueue a step's work, in this order. The first merges the lists of all micro-batches and replicas.
   void merge();
   void add_norm();
@@ -49,6 +52,7 @@ class SparseUpdate {
   // The ranks that hold the same tables, and take other samples of the batch.
   Communicator* replicas_ = nullptr;
   std::vector<RowList> lists_;
+  std::vector<StateArrays> states_;
   std::vector<Table> tables_;
 };
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/checkpoint/state.h"
 #include "core/graph/graph.h"
 #include "core/plugin/axis.h"
 #include "core/runtime/parameter_store.h"
@@ -40,6 +41,8 @@ struct StepResources {
   bool is_rehearsal = false;
   // Null in a job without servers.
   Serving* serving = nullptr;
+  // What the plugins want in checkpoints.
+  std::vector<StatePiece> kept;
 };
 
 enum class Hook : std::uint8_t {

@@ -273,6 +273,27 @@ void download(Context& context, void* target, Tensor source) {
     runtime.download(target, source.data, spec_of(context, source).bytes());
 }
 
+void keep_state(Context& context, const char* name, void* data, std::size_t bytes, bool on_host) {
+  context.expect_hook({Hook::start});
+  std::vector<StatePiece>& kept = context.resources->kept;
+  const std::string full_name = fmt::format("strategy{}/{}", context.axis_index, name);
+  if (bytes % sizeof(float) != 0 ||
+      std::ranges::any_of(kept, [&](const StatePiece& other) { return other.saved.tensor == full_name; })) {
+    context.refuse(
+        fmt::format("asked to keep '{}' twice, or with {} bytes, which are no multiple of 4", name, bytes));
+  }
+  kept.push_back(own_state(full_name, static_cast<float*>(data),
+                           static_cast<std::int64_t>(bytes / sizeof(float)), on_host));
+}
+
+void keep(Context& context, const char* name, Tensor tensor) {
+  keep_state(context, name, tensor.data, spec_of(context, tensor).bytes(), false);
+}
+
+void keep_bytes(Context& context, const char* name, void* bytes, std::size_t count) {
+  keep_state(context, name, bytes, count, true);
+}
+
 }  // namespace
 
 const trainrun_host& host_table() {
@@ -309,6 +330,8 @@ const trainrun_host& host_table() {
       .what_follows = kEntry<what_follows>,
       .upload = kEntry<upload>,
       .download = kEntry<download>,
+      .keep = kEntry<keep>,
+      .keep_bytes = kEntry<keep_bytes>,
   };
   return table;
 }

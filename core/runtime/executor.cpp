@@ -1,4 +1,5 @@
 #include "core/runtime/executor.h"
+#include "core/base/activity.h"
 
 namespace trainrun {
 namespace {
@@ -90,6 +91,7 @@ void Executor::enqueue(const Reducer& reduce) {
         break;
     }
     operands += instruction.operands.size();
+    activity::advance();
   }
   if (!program_.buckets.empty()) runtime_.order(runtime_.collectives(), compute);
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/base/activity.h"
 #include "core/base/hash.h"
 #include "kernels/cpu/streams.h"
 
@@ -45,6 +46,7 @@ RankRuntime::RankRuntime(std::unique_ptr<Device> device, Network network, Mesh m
 Kernel& RankRuntime::kernel(const KernelSpec& spec) {
   std::unique_ptr<Kernel>& kernel = kernels_[spec.to_string()];
   if (!kernel) kernel = device_->make_kernel(spec);
+  activity::advance();
   return *kernel;
 }
 
@@ -85,6 +87,7 @@ Communicator& RankRuntime::host_world() { return host_group(all_ranks(network_))
 void RankRuntime::upload(void* target, const void* source, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += kStagingBytes) {
     const std::size_t length = std::min(kStagingBytes, bytes - at);
+    activity::advance();
     std::memcpy(staging_, static_cast<const std::byte*>(source) + at, length);
     compute_->copy(static_cast<std::byte*>(target) + at, staging_, length);
     compute_->synchronize();
@@ -94,6 +97,7 @@ void RankRuntime::upload(void* target, const void* source, std::size_t bytes) {
 void RankRuntime::download(void* target, const void* source, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += kStagingBytes) {
     const std::size_t length = std::min(kStagingBytes, bytes - at);
+    activity::advance();
     compute_->copy(staging_, static_cast<const std::byte*>(source) + at, length);
     compute_->synchronize();
     std::memcpy(static_cast<std::byte*>(target) + at, staging_, length);

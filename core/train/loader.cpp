@@ -14,8 +14,11 @@ BatchSequence BatchSequence::once_through(const Dataset& dataset, std::int64_t b
           }};
 }
 
-BatchSequence BatchSequence::for_training(const Data& data, std::int64_t batch_size, std::int64_t steps) {
-  return {data.train.get(), steps, once_through(*data.train, batch_size).request, data.shuffle, true};
+BatchSequence BatchSequence::for_training(const Data& data, std::int64_t batch_size, std::int64_t steps,
+                                          std::int64_t steps_taken) {
+  const auto request = [steps_taken, from_start = once_through(*data.train, batch_size).request](
+                           std::int64_t index) { return from_start(steps_taken + index); };
+  return {data.train.get(), steps - steps_taken, request, data.shuffle, true};
 }
 
 BatchLoader::BatchLoader(const RankPlan& plan, BatchSequence sequence, const std::vector<std::byte*>& slots,

@@ -28,7 +28,8 @@ struct BatchSequence {
   // Each sample once, in order.
   static BatchSequence once_through(const Dataset& dataset, std::int64_t batch_size);
   // Epoch after epoch; the last batch of each may be short.
-  static BatchSequence for_training(const Data& data, std::int64_t batch_size, std::int64_t steps);
+  static BatchSequence for_training(const Data& data, std::int64_t batch_size, std::int64_t steps,
+                                    std::int64_t steps_taken = 0);
 };
 
 // This rank's share of a batch, as a BatchBlock in pinned memory.

@@ -1,17 +1,19 @@
 #include "core/train/trainer.h"
 
-#include <fmt/ranges.h>
-
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <deque>
 #include <utility>
 
+#include "core/base/activity.h"
+#include "core/checkpoint/settings.h"
 #include "core/io/atomic_file.h"
 #include "core/runtime/backends.h"
 #include "core/train/evaluation.h"
 #include "core/train/export.h"
 #include "core/train/training_job.h"
+#include "core/train/worker_state.h"
 
 namespace trainrun {
 namespace {
@@ -21,26 +23,62 @@ class Trainer {
   explicit Trainer(Session& session)
       : session_(session),
         setup_(session.job(), read_topology(session.job()["nodes"])),
-        worker_(setup_.start_worker(session.network(), session.resources())) {}
+        checkpoints_(session.checkpoints()),
+        saving_(session.job()["checkpoint"]),
+        progress_{.layout = describe_layout(setup_.job.axes), .identity = setup_.identity()},
+        worker_(setup_.start_worker(session.network(), session.resources(), &checkpoints_)),
+        saver_(checkpoints_, worker_->runtime()) {
+    if (checkpoints_.resumed() == nullptr) return;
+    progress_.step = checkpoints_.resumed()->step;
+    for (const double loss : checkpoints_.resumed()->eval_losses) observe(loss);
+  }
 
   void run() {
     report(StartReport{setup_.steps, setup_.steps_per_epoch, setup_.parameter_count()});
-    loader_ = worker_->training_loader(
-        BatchSequence::for_training(setup_.data, setup_.job.settings.batch_size, setup_.steps));
+    loader_ = worker_->training_loader(BatchSequence::for_training(
+        setup_.data, setup_.job.settings.batch_size, setup_.steps, progress_.step));
     last_finish_ = std::chrono::steady_clock::now();
-    for (std::int64_t step = 1; step <= setup_.steps; ++step) {
-      const LoadedBatch batch = loader_->take();
-      under_way_.push_back({.step = step, .samples = batch.samples, .lr = setup_.schedule.at(step)});
-      worker_->begin_step(batch, step, under_way_.back().lr, {setup_.what_follows(step)});
-      const bool pauses = step == setup_.steps || setup_.evaluates_after(step);
-      while (std::ssize(under_way_) > (pauses ? 0 : worker_->steps_ahead())) finish_step();
-      if (setup_.evaluates_after(step)) evaluate_at(step);
+    while (progress_.step < setup_.steps) {
+      if (take_step(++progress_.step) != Order::save_and_stop) continue;
+      // No rank may leave while another still needs it.
+      return worker_->runtime().host_world().barrier(worker_->runtime().host_stream());
     }
     if (setup_.steps == 0 && setup_.data.eval) evaluate_at(0);
-    save();
+    export_model();
   }
 
  private:
+  using Order = CheckpointLink::Order;
+
+  Order take_step(std::int64_t step) {
+    activity::enter("reading data", step);
+    const LoadedBatch batch = loader_->take();
+    activity::enter("training", step);
+    under_way_.push_back({.step = step, .samples = batch.samples, .lr = setup_.schedule.at(step)});
+    worker_->begin_step(batch, step, under_way_.back().lr, {setup_.what_follows(step)});
+
+    const Order order = checkpoints_.after_step(step);
+    const bool is_last = step == setup_.steps || order == Order::save_and_stop;
+    const bool is_due =
+        is_last || order == Order::save || (saving_.every_steps && step % *saving_.every_steps == 0);
+    while (std::ssize(under_way_) > (is_due || setup_.evaluates_after(step) ? 0 : worker_->steps_ahead()))
+      finish_step();
+    progress_.best = false;
+    if (setup_.evaluates_after(step)) evaluate_at(step);
+    if (saving_.enabled && (is_due || (saving_.keep_best && progress_.best))) {
+      activity::enter("saving", step);
+      saver_.save(worker_->state(), progress_, !is_last);
+    }
+    return order;
+  }
+
+  void observe(double eval_loss) {
+    progress_.best =
+        std::ranges::all_of(progress_.eval_losses, [&](double earlier) { return eval_loss < earlier; });
+    progress_.eval_losses.push_back(eval_loss);
+    setup_.schedule.observe(eval_loss);
+  }
+
   template <typename Report>
   void report(const Report& news) {
     if (session_.network().rank == 0) session_.report(news);
@@ -73,15 +111,17 @@ class Trainer {
   }
 
   void evaluate_at(std::int64_t step) {
+    activity::enter("evaluating", step);
     EvalReport result = evaluate(*worker_, *setup_.data.eval);
     result.step = step;
     expect_finite("evaluation loss", result.loss, step);
-    setup_.schedule.observe(result.loss);
+    observe(result.loss);
     report(result);
     last_finish_ = std::chrono::steady_clock::now();
   }
 
-  void save() {
+  void export_model() {
+    activity::enter("writing the model");
     const bool writes = session_.network().rank == 0;
     const std::filesystem::path folder = writes ? session_.artifact_folder() : "";
     export_weights(*worker_, folder / "model.safetensors");
@@ -94,7 +134,11 @@ class Trainer {
 
   Session& session_;
   TrainingJob setup_;
+  CheckpointLink& checkpoints_;
+  CheckpointSettings saving_;
+  Manifest progress_;
   std::unique_ptr<Worker> worker_;
+  ShardSaver saver_;
   std::unique_ptr<BatchLoader> loader_;
   std::deque<StepReport> under_way_;
   std::chrono::steady_clock::time_point last_finish_;
@@ -106,7 +150,7 @@ Config::Names training_keys() {
   return {"strategy", "device", "model", "data", "loss", "optimizer", "train"};
 }
 
-std::string check_training_job(const Config& job, const Topology& topology, bool devices_are_here) {
+CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here) {
   read_device(job["device"]);
   const std::string device = devices_are_here ? " on " + settle_device(job["device"]) : "";
   const TrainingJob setup(job, topology);
@@ -115,14 +159,18 @@ std::string check_training_job(const Config& job, const Topology& topology, bool
   for (const int rank : std::set{0, topology.workers() - 1}) {
     RankPlan(setup.job, setup.sample, rank).compile(Mode::train, [](const KernelSpec&) { return 0; });
   }
-  std::vector<std::string> layout;
-  for (const Axis& axis : setup.job.axes) layout.push_back(fmt::format("{} {}", axis.name(), axis.size));
-  return fmt::format("Training {} ({} parameters) on {} samples for {} steps: {}{} ({})",
-                     job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(),
-                     setup.steps,
-                     topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
-                     device, fmt::join(layout, " x ")) +
-         first_warnings(setup.data);
+  CheckedJob checked{
+      .steps = setup.steps, .layout = describe_layout(setup.job.axes), .identity = setup.identity()};
+  checked.description =
+      fmt::format("Training {} ({} parameters) on {} samples for {} steps: {}{} ({})",
+                  job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(), setup.steps,
+                  topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
+                  device, checked.layout) +
+      first_warnings(setup.data);
+  checked.checkpoint_bytes =
+      (WeightLayout(setup.parameters).bytes(DType::f32) + setup.job.optimizer.state_bytes(setup.parameters)) *
+      mesh_of(setup.job.axes).teams;
+  return checked;
 }
 
 void train(Session& session) { Trainer(session).run(); }

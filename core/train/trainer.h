@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/checkpoint/manifest.h"
 #include "core/control/session.h"
 #include "core/job/config.h"
 #include "core/job/topology.h"
@@ -11,11 +12,21 @@ namespace trainrun {
 // The top-level keys of a job that the trainer reads.
 Config::Names training_keys();
 
+struct CheckedJob {
+  // What will be trained, and how.
+  std::string description;
+  std::int64_t steps = 0;
+  // As a checkpoint has them.
+  std::string layout;
+  JobIdentity identity;
+  std::uint64_t checkpoint_bytes = 0;
+};
+
 // Reads those keys, opens the data, the weights and the plugins and builds the model's graph, so that any
 // fault in them is an InputError before a process starts. Fills in every default, and settles `device` unless
 // other machines have the devices.
 // Returns a line that says what will be trained, and how.
-std::string check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
+CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
 
 // This rank's part of the job, from the first step to the exported model.
 void train(Session& session);

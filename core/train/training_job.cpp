@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/hash.h"
+#include "core/checkpoint/identity.h"
 #include "core/train/agreement.h"
 
 namespace trainrun {
@@ -36,7 +37,8 @@ int TrainingJob::what_follows(std::int64_t step) const {
   return evaluates_after(step) ? TRAINRUN_EVALUATION : TRAINRUN_NEXT_STEP;
 }
 
-std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const Resources& resources) const {
+std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const Resources& resources,
+                                                  CheckpointLink* checkpoints) const {
   agree_with_all(network, "the job", hash_bytes(job.config.to_yaml_without_paths()));
   agree_with_all(network, "the training data", data.train->fingerprint());
   if (data.eval) agree_with_all(network, "the evaluation data", data.eval->fingerprint());
@@ -45,7 +47,10 @@ std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const 
                                   WorkerOptions{true, data.eval != nullptr, network, resources,
                                                 [&](const Parameter& parameter, Range global, float* target) {
                                                   weights.read(parameter, global, target);
-                                                }});
+                                                },
+                                                checkpoints});
 }
+
+JobIdentity TrainingJob::identity() const { return identify(job.config, parameters, *data.train); }
 
 }  // namespace trainrun

@@ -27,7 +27,9 @@ struct TrainingJob {
   // As plugin.h has it.
   int what_follows(std::int64_t step) const;
   // Compares the job and the data with the other ranks', and sets this rank up to train.
-  std::unique_ptr<Worker> start_worker(const Network& network, const Resources& resources) const;
+  std::unique_ptr<Worker> start_worker(const Network& network, const Resources& resources,
+                                       CheckpointLink* checkpoints = nullptr) const;
+  JobIdentity identity() const;
 };
 
 }  // namespace trainrun

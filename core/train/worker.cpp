@@ -4,8 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "core/base/activity.h"
 #include "core/runtime/backends.h"
 #include "core/train/agreement.h"
+#include "core/train/worker_state.h"
 
 namespace trainrun {
 namespace {
@@ -39,13 +41,32 @@ Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions
   runtime_ = std::make_unique<RankRuntime>(std::move(device), options.network, plan_.mesh());
   compile(options);
   allocate();
-  weights_->fill(options.weights);
-  if (training_) {
-    step_resources_ = {runtime_.get(), &*weights_, &training_->program, memory_.gradients};
-    for (const auto& strategy : plan_.strategies()) strategy->start(step_resources_);
-    weights_->round_masters();
-  }
+  training_ ? start_training(options) : weights_->fill(options.weights);
   runtime_->compute().synchronize();
+}
+
+void Worker::start_training(const WorkerOptions& options) {
+  const Manifest* resumed = options.checkpoints != nullptr ? options.checkpoints->resumed() : nullptr;
+  const auto own_first = [&](const std::vector<StatePiece>& pieces) {
+    return restore_own(pieces, describe_layout(plan_.job().axes), *options.checkpoints, *runtime_);
+  };
+  activity::enter("loading the weights");
+  if (resumed == nullptr) {
+    weights_->fill(options.weights);
+  } else {
+    for (const StatePiece& piece : own_first(model_state(*weights_, *optimizer_)))
+      restore(piece, *options.checkpoints, *runtime_);
+  }
+  activity::enter("starting the strategies");
+  step_resources_ = {runtime_.get(), &*weights_, &training_->program, memory_.gradients,
+                     resumed != nullptr ? resumed->step : 0};
+  for (const auto& strategy : plan_.strategies()) strategy->start(step_resources_);
+  if (resumed != nullptr) own_first(step_resources_.kept);
+  weights_->round_masters();
+}
+
+std::vector<StatePiece> Worker::state() const {
+  return state_to_save(model_state(*weights_, *optimizer_), step_resources_.kept, *runtime_);
 }
 
 void Worker::compile(const WorkerOptions& options) {
@@ -169,6 +190,7 @@ void Worker::update_from(std::size_t axis) {
 
 StepResult Worker::finish_step() {
   PendingStep& pending = pending_[finished_++ % pending_.size()];
+  const activity::Wait wait([] { return "for its device"; });
   pending.done->synchronize();
   return {pending.totals->loss, std::sqrt(pending.totals->squared_norm), std::move(pending.plugin_metrics)};
 }

@@ -16,6 +16,8 @@ struct WorkerOptions {
   Network network;
   Resources resources;
   WeightSource weights;
+  // If the job goes on from a checkpoint, `weights` is not used.
+  CheckpointLink* checkpoints = nullptr;
 };
 
 // The network of a job that has one worker.
@@ -47,6 +49,8 @@ class Worker {
   void read_gradient(int index, Range elements, float* target);
   // For a worker without strategies. Of a sparse table, it takes the rows that the batch looked up.
   void replace_gradient(int index, const std::vector<float>& whole);
+  // What this rank writes to a checkpoint.
+  std::vector<StatePiece> state() const;
 
   // One loader of each kind may be in use at a time.
   std::unique_ptr<BatchLoader> training_loader(BatchSequence sequence);
@@ -75,6 +79,7 @@ class Worker {
 
   void compile(const WorkerOptions& options);
   void allocate();
+  void start_training(const WorkerOptions& options);
   std::unique_ptr<BatchLoader> loader(BatchSequence sequence, std::vector<std::byte*>& slots);
   void enqueue_step();
   void update_from(std::size_t axis);

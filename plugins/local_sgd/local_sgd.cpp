@@ -31,10 +31,13 @@ class LocalSgd {
       if (parameter.weight.count == 0 || (!parameter.trainable && !parameter.is_statistic)) continue;
       Replicated& tensor = tensors_.emplace_back(Replicated{parameter.weight});
       if (parameter.is_statistic || (outer_lr_ == 1 && outer_momentum_ == 0)) continue;
-      tensor.anchor = context.allocate(tensor.weight.count);
-      tensor.velocity = context.allocate(tensor.weight.count);
+      tensor.anchor = context.keep("anchor/" + parameter.name, context.allocate(tensor.weight.count));
+      tensor.velocity = context.keep("velocity/" + parameter.name, context.allocate(tensor.weight.count));
       context.copy(tensor.anchor, tensor.weight);
     }
+    context.keep_value("steps_alone", steps_alone_);
+    context.keep_value("averagings", averagings_);
+    if (max_share_ > 0) context.keep_value("period", period_);
     packed_ = context.allocate(kPackedElements);
     period_start_ = Clock::now();
   }

@@ -151,7 +151,11 @@ std::vector<std::string> job_arguments(const fs::path& file, const Overrides& ov
 
 JobResult run_job(const fs::path& file, Overrides overrides, const fs::path& output) {
   overrides.push_back("output=" + output.string());
-  JobResult result{run_trainrun(job_arguments(file, overrides), with_test_modules()), output};
+  return read_result(run_trainrun(job_arguments(file, overrides), with_test_modules()), output);
+}
+
+JobResult read_result(ProcessResult process, const fs::path& output) {
+  JobResult result{std::move(process), output};
   read_metrics(result);
   if (result.process.status == 0) result.weights = read_tensors(output / "model.safetensors");
   return result;

@@ -45,6 +45,7 @@ void read_metrics(JobResult& result);
 ProcessOptions with_test_modules();
 // The arguments `-c file --set ...`.
 std::vector<std::string> job_arguments(const std::filesystem::path& file, const Overrides& overrides);
+JobResult read_result(ProcessResult process, const std::filesystem::path& output);
 // Trains through build/bin/trainrun. A job that fails is no error here.
 JobResult run_job(const std::filesystem::path& file, Overrides overrides,
                   const std::filesystem::path& output);

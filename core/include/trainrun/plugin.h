@@ -69,7 +69,7 @@ typedef struct trainrun_host {
 
   int32_t (*rank)(trainrun_context*);
   int32_t (*ranks)(trainrun_context*);
-  /* From 1; 0 before the first. */
+  /* From 1. In `start`, the number of steps already taken. */
   int64_t (*step)(trainrun_context*);
 
   /* An option has one value, a list any number, and an option without a default none until it is set. */
@@ -122,6 +122,11 @@ typedef struct trainrun_host {
    * returns after that, even for an empty tensor. */
   void (*upload)(trainrun_context*, trainrun_tensor target, const void* source);
   void (*download)(trainrun_context*, void* target, trainrun_tensor source);
+
+  /* In `start`: checkpoints will hold this state of the rank's, a multiple of 4 bytes on the device or in the
+   * plugin's own memory. A job that resumes in the same layout puts it back after `start`. */
+  void (*keep)(trainrun_context*, const char* name, trainrun_tensor);
+  void (*keep_bytes)(trainrun_context*, const char* name, void* bytes, size_t count);
 } trainrun_host;
 
 enum { TRAINRUN_NEXT_STEP = 0, TRAINRUN_EVALUATION = 1, TRAINRUN_END = 2 };

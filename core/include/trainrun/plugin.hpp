@@ -140,6 +140,17 @@ class Context {
   // Returns when all earlier work has run.
   void wait() { download(nullptr, {}); }
 
+  Tensor keep(const std::string& name, Tensor tensor) {
+    call(host->keep, name.c_str(), tensor);
+    return tensor;
+  }
+  // For a plain value that stays where it is.
+  template <typename Value>
+  void keep_value(const std::string& name, Value& value) {
+    static_assert(std::is_trivially_copyable_v<Value>);
+    call(host->keep_bytes, name.c_str(), &value, sizeof value);
+  }
+
  private:
   void check() const {
     if (host->failed(context_) != 0) throw HostFailure();

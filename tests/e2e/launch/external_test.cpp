@@ -1,7 +1,7 @@
 #include <csignal>
 #include <list>
 
-#include "tests/e2e/launch/ssh_server.h"
+#include "tests/support/ssh_server.h"
 
 namespace trainrun::testing {
 namespace {

@@ -7,7 +7,7 @@
 #include <list>
 #include <set>
 
-#include "tests/e2e/launch/helpers.h"
+#include "tests/support/launching.h"
 
 namespace trainrun::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "tests/e2e/launch/ssh_server.h"
+#include "tests/support/ssh_server.h"
 
 namespace trainrun::testing {
 namespace {

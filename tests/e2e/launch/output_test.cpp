@@ -1,4 +1,4 @@
-#include "tests/e2e/launch/helpers.h"
+#include "tests/support/launching.h"
 
 namespace trainrun::testing {
 namespace {

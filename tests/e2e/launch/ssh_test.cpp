@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "tests/e2e/launch/ssh_server.h"
+#include "tests/support/ssh_server.h"
 
 namespace trainrun::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/e2e/launch/helpers.h"
+#include "tests/support/launching.h"
 
 #include <algorithm>
 #include <sstream>

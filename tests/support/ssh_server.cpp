@@ -1,4 +1,4 @@
-#include "tests/e2e/launch/ssh_server.h"
+#include "tests/support/ssh_server.h"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/e2e/launch/helpers.h"
+#include "tests/support/launching.h"
 
 namespace trainrun::testing {
 
@@ -20,6 +20,7 @@ class SshServer {
   std::string node(const std::string& more = "") const;
   std::string name() const;
   int port() const { return port_; }
+  pid_t pid() const { return server_->pid(); }
   std::filesystem::path path(const std::string& name) const { return folder_ / name; }
   // A line of known_hosts that gives this server the key.
   std::string known_as(const std::string& public_key) const;

@@ -1,0 +1,56 @@
+#include "cli/agent/run_copy.h"
+
+#include <fcntl.h>
+
+#include <cstdio>
+
+namespace trainrun {
+
+namespace fs = std::filesystem;
+
+std::optional<std::string> RunCopy::receive(const CopyPart& part) {
+  const bool skips = failed_;
+  failed_ &= !part.name.empty();
+  try {
+    if (!skips) store(part);
+    return std::nullopt;
+  } catch (const std::runtime_error& error) {
+    failed_ = !part.name.empty();
+    drop_arriving();
+    return error.what();
+  }
+}
+
+void RunCopy::store(const CopyPart& part) {
+  const fs::path path = arriving_ / part.name;
+  if (arriving_.empty() || !lies_within(path, arriving_))
+    throw Error("'{}' is no part of a copy.", part.name);
+  if (!file_) drop_arriving();
+  if (part.name.empty()) {
+    if (::renameat2(AT_FDCWD, arriving_.c_str(), AT_FDCWD, folder_.c_str(), RENAME_EXCHANGE) != 0) {
+      // There is no older copy, or the file system cannot swap the two.
+      remove();
+      fs::rename(arriving_, folder_);
+    }
+    return drop_arriving();
+  }
+  if (!file_ || name_ != part.name) {
+    fs::create_directories(path.parent_path());
+    file_.emplace(path);
+    name_ = part.name;
+  }
+  file_->write(part.bytes);
+}
+
+void RunCopy::drop_arriving() {
+  file_.reset();
+  std::error_code ignored;
+  fs::remove_all(arriving_, ignored);
+}
+
+void RunCopy::remove() const {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+}  // namespace trainrun

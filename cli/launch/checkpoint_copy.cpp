@@ -1,0 +1,50 @@
+#include "cli/launch/checkpoint_copy.h"
+
+#include <algorithm>
+
+#include "cli/system/files.h"
+#include "core/base/hash.h"
+
+namespace trainrun {
+
+namespace fs = std::filesystem;
+
+const Host* CheckpointCopy::keeper_among(const Hosts& hosts) {
+  const auto remote = std::ranges::find(hosts, Host::Kind::kSsh, &Host::kind);
+  return remote != hosts.end() && std::ranges::count(hosts, Host::Kind::kLocal, &Host::kind) > 0 ? &*remote
+                                                                                                 : nullptr;
+}
+
+std::string CheckpointCopy::folder_on(const Host& host, const fs::path& run) {
+  const fs::path whole = fs::canonical(run);
+  return fmt::format("{}/copies/{}-{:08x}", host.cache_dir, whole.filename().string(),
+                     hash_bytes(describe_this_machine().hostname + whole.string()) >> 32);
+}
+
+CheckpointCopy::CheckpointCopy(Hosts& hosts, const fs::path& run)
+    : host_(keeper_among(hosts)), run_(fs::absolute(run)) {}
+
+void CheckpointCopy::begin(const fs::path& checkpoint) {
+  if (host_ == nullptr || !files_.empty()) return;
+  for (const fs::path& source : {run_ / "job.yml", run_ / "metrics.jsonl", checkpoint}) {
+    for (const fs::path& file : files_named_by(source)) files_.emplace_back(file);
+  }
+}
+
+bool CheckpointCopy::send_some() {
+  constexpr int kBlocksInATurn = 16;
+  for (int block = 0; block < kBlocksInATurn; ++block) {
+    if (files_.empty() || host_->channel->unsent_bytes() > 0) return false;
+    const InputFile& file = files_.front();
+    const CopyPart part{file.path().lexically_relative(run_), read_block(file, offset_)};
+    host_->channel->send(pack(part));
+    offset_ += part.bytes.size();
+    if (offset_ < file.size()) continue;
+    files_.pop_front();
+    offset_ = 0;
+    if (files_.empty()) host_->channel->send(pack(CopyPart{}));
+  }
+  return true;
+}
+
+}  // namespace trainrun

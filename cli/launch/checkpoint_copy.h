@@ -1,0 +1,33 @@
+#pragma once
+
+#include <list>
+
+#include "cli/launch/host.h"
+#include "core/io/file.h"
+
+namespace trainrun {
+
+// Where the launching machine is one of the job's hosts, another host keeps a run folder with the newest
+// checkpoint, so that losing any one of them loses nothing.
+class CheckpointCopy {
+ public:
+  CheckpointCopy(Hosts& hosts, const std::filesystem::path& run);
+
+  // Does nothing while an earlier copy is on its way, so that one gets there however slow the link is.
+  void begin(const std::filesystem::path& checkpoint);
+  // True if the link could take more at once.
+  bool send_some();
+
+  // The host that keeps the copy, or null.
+  static const Host* keeper_among(const Hosts& hosts);
+  static std::string folder_on(const Host& host, const std::filesystem::path& run);
+
+ private:
+  const Host* host_;
+  std::filesystem::path run_;
+  // Open, since the checkpoint may be removed meanwhile.
+  std::list<InputFile> files_;
+  std::uint64_t offset_ = 0;
+};
+
+}  // namespace trainrun

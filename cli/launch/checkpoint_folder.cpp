@@ -1,0 +1,111 @@
+#include "cli/launch/checkpoint_folder.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cli/console.h"
+#include "cli/system/files.h"
+#include "cli/system/machine.h"
+#include "core/checkpoint/link.h"
+#include "core/io/atomic_file.h"
+
+namespace trainrun {
+
+namespace fs = std::filesystem;
+
+std::vector<std::int64_t> CheckpointFolder::steps() const {
+  std::vector<std::int64_t> found;
+  std::error_code absent;
+  for (const fs::path& entry : fs::directory_iterator(path_, absent)) {
+    const std::string name = entry.filename();
+    const std::int64_t step = std::strtoll(name.c_str() + name.find('-') + 1, nullptr, 10);
+    if (entry == of_step(step)) found.push_back(step);
+  }
+  std::ranges::sort(found, std::greater());
+  return found;
+}
+
+std::unique_ptr<CheckpointReader> CheckpointFolder::open_newest() const {
+  const std::vector<std::int64_t> all = steps();
+  for (const std::int64_t step : all) {
+    try {
+      auto reader = std::make_unique<CheckpointReader>(of_step(step));
+      if (reader->manifest().step != step)
+        throw DamageError("its manifest is of step {}", reader->manifest().step);
+      reader->verify();
+      return reader;
+    } catch (const DamageError& damage) {
+      console::warning(
+          fmt::format("passing over the checkpoint of step {}, which is damaged: {}", step, damage.what()));
+    }
+  }
+  if (all.empty()) return nullptr;
+  throw InputError("no checkpoint in {} is whole. Restore one from a copy, or start again with --overwrite.",
+                   path_.string());
+}
+
+void CheckpointFolder::tidy(std::int64_t step) const {
+  std::error_code absent;
+  for (const fs::path& entry : fs::directory_iterator(path_, absent)) {
+    if (entry.filename().string().starts_with(".unfinished-")) fs::remove_all(entry, absent);
+  }
+  for (const std::int64_t later : steps()) {
+    if (later <= step) continue;
+    fs::path aside = of_step(later) += ".damaged";
+    while (fs::exists(aside)) aside += ".damaged";
+    fs::rename(of_step(later), aside);
+  }
+}
+
+// It loses its name first, so that a half-removed checkpoint never looks like a damaged one.
+void CheckpointFolder::remove(std::int64_t step) const {
+  fs::rename(of_step(step), unfinished_checkpoint(path_, step));
+  fs::remove_all(unfinished_checkpoint(path_, step));
+}
+
+void CheckpointFolder::remove_all() const {
+  for (const std::int64_t step : steps()) remove(step);
+  tidy(0);
+}
+
+void CheckpointFolder::publish(const Manifest& manifest, const CheckpointSettings& settings) const {
+  const fs::path gathered = unfinished_checkpoint(path_, manifest.step);
+  write_file_atomically(gathered / kManifestFile, manifest.to_json());
+  fs::rename(gathered, of_step(manifest.step));
+  flush_to_disk(path_);
+
+  const auto is_best = [&](std::int64_t step) {
+    try {
+      return CheckpointReader(of_step(step)).manifest().best;
+    } catch (const DamageError&) {
+      return false;
+    }
+  };
+  bool wants_best = settings.keep_best;
+  std::int64_t newer = 0;
+  for (const std::int64_t step : steps()) {
+    const bool best = wants_best && is_best(step);
+    wants_best &= !best;
+    if (++newer > settings.keep && !best) remove(step);
+  }
+}
+
+void CheckpointFolder::check_space(std::uint64_t bytes, const CheckpointSettings& settings) const {
+  fs::path existing = path_;
+  while (!fs::exists(existing)) existing = existing.parent_path();
+  const std::uint64_t free = fs::space(existing).available;
+  // A new one is whole before an old one goes.
+  const std::int64_t at_most = settings.keep + 1 + (settings.keep_best ? 1 : 0);
+  const std::uint64_t wanted = bytes * std::max<std::int64_t>(at_most - std::ssize(steps()), 1);
+  if (free >= wanted) return;
+  const auto mebibytes = [](std::uint64_t count) { return static_cast<double>(count) / (1 << 20); };
+  const std::string problem = fmt::format(
+      "{}: {} has {:.1f} MiB free, but a checkpoint takes {:.1f} MiB and there can be {} at once. Free some "
+      "space, set "
+      "another 'output', lower 'checkpoint.keep', or set 'checkpoint: false'.",
+      describe_this_machine().hostname, existing.string(), mebibytes(free), mebibytes(bytes), at_most);
+  if (free < bytes) throw InputError("{}", problem);
+  console::warning(problem);
+}
+
+}  // namespace trainrun

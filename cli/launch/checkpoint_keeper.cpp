@@ -1,0 +1,138 @@
+#include "cli/launch/checkpoint_keeper.h"
+
+#include <limits>
+#include <utility>
+
+#include "cli/console.h"
+#include "cli/system/files.h"
+#include "core/checkpoint/link.h"
+#include "core/io/atomic_file.h"
+
+namespace trainrun {
+
+namespace fs = std::filesystem;
+
+CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vector<PlacedRank>& ranks,
+                                   const fs::path& run, CheckpointReader* resumed)
+    : job_(job), hosts_(hosts), ranks_(ranks), folder_(run), resumed_(resumed), copy_(hosts, run) {
+  if (resumed != nullptr) saved_step_ = resumed->manifest().step;
+  folder_.tidy(saved_step_);
+}
+
+CheckpointKeeper::~CheckpointKeeper() {
+  relayed_.clear();
+  folder_.tidy(std::numeric_limits<std::int64_t>::max());
+}
+
+CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
+  const bool is_here = hosts_[ranks_[rank].host].kind == Host::Kind::kLocal;
+  CheckpointAssignment result{is_here ? folder_.path().string() : ""};
+  if (resumed_ == nullptr) return result;
+  const Manifest& whole = resumed_->manifest();
+  Manifest manifest{whole.step, whole.eval_losses, whole.best, whole.layout};
+  if (rank < std::ssize(whole.shards)) manifest.shards = {whole.shards[rank]};
+  result.resumed_manifest = manifest.to_json();
+  if (is_here) result.resumed_folder = folder_.of_step(manifest.step);
+  return result;
+}
+
+bool CheckpointKeeper::handle(int rank, const Frame& frame) {
+  if (frame.type == Held::kType) {
+    hear_step(unpack<Held>(frame).step);
+  } else if (frame.type == ShardPart::kType) {
+    const ShardPart part = unpack<ShardPart>(frame);
+    relayed_.try_emplace(rank, folder_.path(), rank).first->second.append(part.step, part.bytes);
+  } else if (frame.type == ShardDone::kType) {
+    gather(rank, unpack<ShardDone>(frame));
+  } else if (frame.type == StateRequest::kType && resumed_ != nullptr) {
+    serve(rank, unpack<StateRequest>(frame));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void CheckpointKeeper::begin() {
+  begun_ = job_.checkpoint.enabled;
+  set_timer();
+}
+
+void CheckpointKeeper::set_timer() {
+  next_save_ =
+      Clock::now() + (job_.checkpoint.every_time && !stopping_ ? *job_.checkpoint.every_time : kForever);
+}
+
+bool CheckpointKeeper::save_and_stop() {
+  if (begun_ && !std::exchange(stopping_, true)) ask_for_step();
+  return begun_;
+}
+
+Clock::time_point CheckpointKeeper::attend() {
+  if (Clock::now() >= next_save_) ask_for_step();
+  return copy_.send_some() ? Clock::now() : next_save_;
+}
+
+void CheckpointKeeper::tell_workers(const Frame& frame) const {
+  for (const PlacedRank& rank : ranks_) {
+    if (!rank.is_server) hosts_[rank.host].channel->send(pack(Relay{rank.launch.id, frame}));
+  }
+}
+
+void CheckpointKeeper::ask_for_step() {
+  next_save_ = Clock::now() + kForever;
+  if (answers_awaited_ > 0) return;
+  answers_awaited_ = job_.topology.workers();
+  tell_workers(pack(Hold{}));
+}
+
+void CheckpointKeeper::hear_step(std::int64_t step) {
+  latest_answer_ = std::max(latest_answer_, step);
+  if (--answers_awaited_ == 0) tell_workers(pack(SaveOrder{latest_answer_, stopping_}));
+}
+
+void CheckpointKeeper::gather(int rank, const ShardDone& done) {
+  Manifest part = Manifest::from_json(done.manifest, ranks_[rank].name() + "'s manifest");
+  const std::int64_t step = part.step;
+  Gathering& gathering = gathering_[step];
+  gathering.parts[rank] = std::move(part);
+  const std::string failure = relayed_.contains(rank) ? relayed_.at(rank).finish() : done.failure;
+  if (!failure.empty()) gathering.failure = failure;
+  if (gathering.parts.size() == ranks_.size()) conclude(step, std::move(gathering_.extract(step).mapped()));
+}
+
+void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
+  set_timer();
+  Manifest manifest = std::move(gathering.parts.extract(0).mapped());
+  for (auto& [rank, part] : gathering.parts) manifest.shards.push_back(std::move(part.shards.at(0)));
+  try {
+    if (!gathering.failure.empty()) throw std::runtime_error(gathering.failure);
+    // Rank 0's reports up to this step came before its shard.
+    flush_to_disk(folder_.path().parent_path() / "metrics.jsonl");
+    folder_.publish(manifest, job_.checkpoint);
+    copy_.begin(folder_.of_step(step));
+  } catch (const std::runtime_error& error) {
+    std::error_code ignored;
+    fs::remove_all(unfinished_checkpoint(folder_.path(), step), ignored);
+    console::warning(
+        fmt::format("cannot save step {} on {}: {} {}", step, describe_this_machine().hostname, error.what(),
+                    saved_step_ > 0 ? fmt::format("The checkpoint of step {} stays.", saved_step_)
+                                    : "There is no checkpoint yet."));
+  }
+  behind_ = !fs::exists(folder_.of_step(step));
+  if (!behind_) saved_step_ = step;
+}
+
+void CheckpointKeeper::serve(int rank, const StateRequest& request) {
+  std::size_t count = 0;
+  for (const Range& run : request.runs) {
+    if (run.begin < 0 || run.end < run.begin || (count += run.size()) > kMaxFrameBytes / 8) {
+      throw Error("{} asked for too much of '{}' at once.", ranks_[rank].name(), request.tensor);
+    }
+  }
+  std::vector<float> values(count);
+  resumed_->read(request.tensor, request.runs, values.data());
+  hosts_[ranks_[rank].host].channel->send(
+      pack(Relay{rank, pack(StateValues{std::string(bytes_of(values.data(), count))})}));
+}
+
+}  // namespace trainrun

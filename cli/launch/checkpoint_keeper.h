@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+
+#include "cli/job.h"
+#include "cli/launch/checkpoint_copy.h"
+#include "cli/launch/checkpoint_folder.h"
+#include "cli/launch/placement.h"
+#include "core/checkpoint/shard_file.h"
+#include "core/control/checkpoint_messages.h"
+
+namespace trainrun {
+
+// The launcher's side of CheckpointLink: it orders saves, gathers their shards, and serves the state to go on
+// from.
+class CheckpointKeeper {
+ public:
+  // `resumed` is null for a fresh start.
+  CheckpointKeeper(const Job& job, Hosts& hosts, const std::vector<PlacedRank>& ranks,
+                   const std::filesystem::path& run, CheckpointReader* resumed);
+  CheckpointKeeper(const CheckpointKeeper&) = delete;
+  CheckpointKeeper& operator=(const CheckpointKeeper&) = delete;
+  ~CheckpointKeeper();
+
+  CheckpointAssignment assignment(int rank) const;
+  // False if the frame is not about checkpoints.
+  bool handle(int rank, const Frame& frame);
+  // Training has begun, so there is something to save.
+  void begin();
+  // False if there is nothing to save, and so no reason to wait.
+  bool save_and_stop();
+  // Does what is due, and returns when to call it again.
+  Clock::time_point attend();
+
+  // The newest checkpoint's, or 0.
+  std::int64_t saved_step() const { return saved_step_; }
+  // Whether the last save failed, as has been announced.
+  bool is_behind() const { return behind_; }
+
+ private:
+  struct Gathering {
+    std::map<int, Manifest> parts;
+    std::string failure;
+  };
+
+  void tell_workers(const Frame& frame) const;
+  void ask_for_step();
+  void hear_step(std::int64_t step);
+  void gather(int rank, const ShardDone& done);
+  void conclude(std::int64_t step, Gathering gathering);
+  void serve(int rank, const StateRequest& request);
+  void set_timer();
+
+  const Job& job_;
+  Hosts& hosts_;
+  const std::vector<PlacedRank>& ranks_;
+  const CheckpointFolder folder_;
+  CheckpointReader* resumed_;
+  CheckpointCopy copy_;
+
+  bool begun_ = false;
+  bool stopping_ = false;
+  int answers_awaited_ = 0;
+  std::int64_t latest_answer_ = 0;
+  Clock::time_point next_save_ = Clock::now() + kForever;
+  std::map<int, ShardFile> relayed_;
+  std::map<std::int64_t, Gathering> gathering_;
+  std::int64_t saved_step_ = 0;
+  bool behind_ = false;
+};
+
+}  // namespace trainrun

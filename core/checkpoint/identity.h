@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/checkpoint/manifest.h"
+#include "core/data/dataset.h"
+#include "core/graph/parameter.h"
+
+namespace trainrun {
+
+// `job` has been read, so it holds every default.
+JobIdentity identify(const Config& job, const std::vector<Parameter>& parameters, const Dataset& train);
+
+// Throws, listing the differences, unless `now` can go on from a checkpoint of `saved`.
+void expect_same_job(const JobIdentity& saved, const JobIdentity& now, const std::string& checkpoint);
+
+}  // namespace trainrun

@@ -1,0 +1,124 @@
+#include "core/checkpoint/manifest.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/base/hash.h"
+#include "core/io/json.h"
+
+namespace trainrun {
+namespace {
+
+using Json = nlohmann::json;
+
+// The text ends with the checksum of all that comes before this.
+constexpr std::string_view kChecksumKey = ",\n\"checksum\":\"";
+constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
+
+std::string ending_for(std::string_view body) {
+  return fmt::format("{}{:016x}\"}}\n", kChecksumKey, hash_bytes(body));
+}
+
+Json json_of(const SavedPiece& piece) {
+  Json boxes = Json::array();
+  for (const std::vector<Range>& ranges : piece.boxes) {
+    Json& dimension = boxes.emplace_back(Json::array());
+    for (const Range& range : ranges) dimension.push_back({range.begin, range.end});
+  }
+  return {{"tensor", piece.tensor},
+          {"shape", piece.shape},
+          {"boxes", boxes},
+          {"elements", {piece.elements.begin, piece.elements.end}}};
+}
+
+void expect(bool holds) {
+  if (!holds) throw std::out_of_range("a number is out of range");
+}
+
+std::int64_t whole_number(const Json& json, Range allowed) {
+  expect(json.is_number_unsigned() && json.get<std::uint64_t>() <= static_cast<std::uint64_t>(allowed.end) &&
+         json >= allowed.begin);
+  return json;
+}
+
+Range range_within(const Json& pair, Range allowed) {
+  const std::int64_t begin = whole_number(pair.at(0), allowed);
+  return {begin, whole_number(pair.at(1), {begin + 1, allowed.end})};
+}
+
+SavedPiece read_piece(const Json& json) {
+  SavedPiece piece{json.at("tensor")};
+  std::int64_t whole = 1;
+  std::int64_t local = 1;
+  for (const Json& extent : json.at("shape")) {
+    whole *= piece.shape.emplace_back(whole_number(extent, {1, kMaxElements / whole}));
+    std::vector<Range>& ranges = piece.boxes.emplace_back();
+    std::int64_t held = 0;
+    for (const Json& pair : json.at("boxes").at(piece.boxes.size() - 1)) {
+      ranges.push_back(range_within(pair, {ranges.empty() ? 0 : ranges.back().end, piece.shape.back()}));
+      held += ranges.back().size();
+    }
+    local *= held;
+  }
+  expect(!piece.shape.empty());
+  piece.elements = range_within(json.at("elements"), {0, local});
+  return piece;
+}
+
+Manifest read_manifest(const Json& json) {
+  Manifest manifest{.step = whole_number(json.at("step"), {0, kMaxElements}),
+                    .best = json.at("best"),
+                    .layout = json.at("layout"),
+                    .identity = json.at("identity")};
+  for (const Json& loss : json.at("eval_losses"))
+    manifest.eval_losses.push_back(loss.is_null() ? NAN : loss.get<double>());
+  for (const Json& entry : json.at("shards")) {
+    SavedShard& shard = manifest.shards.emplace_back(SavedShard{entry.at("file"), 0, entry.at("checksum")});
+    shard.bytes = whole_number(entry.at("bytes"), {0, kMaxElements});
+    if (shard.file.find('/') != std::string::npos) throw std::out_of_range("a shard lies outside the folder");
+    for (const Json& piece : entry.at("pieces")) shard.pieces.push_back(read_piece(piece));
+  }
+  return manifest;
+}
+
+}  // namespace
+
+std::string Manifest::to_json() const {
+  Json json{{"format", kCheckpointFormat},
+            {"step", step},
+            {"eval_losses", eval_losses},
+            {"best", best},
+            {"layout", layout},
+            {"identity", identity},
+            {"shards", Json::array()}};
+  for (const SavedShard& shard : shards) {
+    Json pieces = Json::array();
+    for (const SavedPiece& piece : shard.pieces) pieces.push_back(json_of(piece));
+    json["shards"].push_back({{"file", shard.file},
+                              {"bytes", shard.bytes},
+                              {"checksum", shard.checksum},
+                              {"pieces", std::move(pieces)}});
+  }
+  std::string body = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  body.pop_back();
+  return body + ending_for(body);
+}
+
+Manifest Manifest::from_json(std::string_view text, const std::string& where) {
+  const std::size_t end = text.rfind(kChecksumKey);
+  if (end == std::string_view::npos || text.substr(end) != ending_for(text.substr(0, end))) {
+    throw DamageError("{} does not match its checksum", where);
+  }
+  std::int64_t format = 0;
+  try {
+    const Json json = parse_json(text, where);
+    format = whole_number(json.at("format"), {1, kMaxElements});
+    if (format == kCheckpointFormat) return read_manifest(json);
+  } catch (const std::exception& error) {
+    throw DamageError("{} is no valid manifest: {}", where, error.what());
+  }
+  throw InputError("{} has format {}, and this trainrun reads formats up to {}. Upgrade trainrun.", where,
+                   format, kCheckpointFormat);
+}
+
+}  // namespace trainrun

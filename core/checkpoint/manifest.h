@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/base/error.h"
+#include "kernels/tensor_spec.h"
+
+// docs/checkpoints.md describes the format. Every later release must open what this one writes.
+namespace trainrun {
+
+inline constexpr int kCheckpointFormat = 1;
+inline constexpr const char* kManifestFile = "manifest.json";
+
+// What comes before a parameter's name in that of a logical tensor.
+inline constexpr const char* kWeightPrefix = "weight/";
+inline constexpr const char* kOptimizerPrefixes[] = {"first_state/", "second_state/"};
+// With a number, it starts the names of what belongs to one rank.
+inline constexpr const char* kOwnPrefix = "rank";
+
+// A checkpoint is not as it was written.
+class DamageError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Where a shard's flat tensor lies in the logical tensor of its name: it is `elements` of the boxes, as in
+// Piece.
+struct SavedPiece {
+  std::string tensor;
+  Shape shape;
+  std::vector<std::vector<Range>> boxes;
+  Range elements;
+};
+
+struct SavedShard {
+  std::string file;
+  std::uint64_t bytes = 0;
+  std::string checksum;
+  std::vector<SavedPiece> pieces;
+};
+
+// What must stay the same for a run to go on, in words.
+using JobIdentity = std::map<std::string, std::string>;
+
+struct Manifest {
+  std::int64_t step = 0;
+  // Of every evaluation so far, from which the schedule's state follows.
+  std::vector<double> eval_losses;
+  // Whether this step's evaluation is the best so far.
+  bool best = false;
+  // State that belongs to one rank is only of use where this is the same.
+  std::string layout;
+  JobIdentity identity;
+  std::vector<SavedShard> shards;
+
+  std::string to_json() const;
+  // Throws a DamageError unless the checksum holds and every piece lies within its tensor, and another
+  // InputError for a later format. Messages start with `where`.
+  static Manifest from_json(std::string_view text, const std::string& where);
+};
+
+}  // namespace trainrun

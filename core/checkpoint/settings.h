@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "core/job/config.h"
+
+namespace trainrun {
+
+// The job's `checkpoint`.
+struct CheckpointSettings {
+  bool enabled = true;
+  // At most one of the two.
+  std::optional<std::int64_t> every_steps;
+  std::optional<std::chrono::milliseconds> every_time;
+  std::int64_t keep = 0;
+  bool keep_best = false;
+  std::chrono::milliseconds grace_period{};
+
+  explicit CheckpointSettings(const Config& section);
+};
+
+}  // namespace trainrun

@@ -1,0 +1,33 @@
+#include "core/checkpoint/shard_file.h"
+
+#include <utility>
+
+#include "core/checkpoint/link.h"
+
+namespace trainrun {
+
+void ShardFile::append(std::int64_t step, std::string_view bytes) {
+  if (!failure_.empty()) return;
+  try {
+    if (!file_) {
+      std::filesystem::create_directories(unfinished_checkpoint(folder_, step));
+      file_.emplace(unfinished_checkpoint(folder_, step) / shard_file(rank_));
+    }
+    file_->append(bytes);
+  } catch (const std::runtime_error& error) {
+    failure_ = error.what();
+    file_.reset();
+  }
+}
+
+std::string ShardFile::finish() {
+  try {
+    if (file_) file_->commit();
+  } catch (const std::runtime_error& error) {
+    failure_ = error.what();
+  }
+  file_.reset();
+  return std::exchange(failure_, {});
+}
+
+}  // namespace trainrun

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <thread>
+
+#include "core/checkpoint/link.h"
+#include "core/graph/parameter.h"
+#include "core/runtime/rank_runtime.h"
+
+namespace trainrun {
+
+// What a rank has of one logical tensor, in 32-bit words.
+struct StatePiece {
+  // Its `elements` are those that this rank saves, and may be none.
+  SavedPiece saved;
+  // The elements at `data`, which are all restored.
+  Range held;
+  float* data = nullptr;
+  bool on_host = false;
+};
+
+// A whole tensor that no other rank has.
+inline StatePiece own_state(std::string name, float* data, std::int64_t count, bool on_host) {
+  return {{std::move(name), {count}, {{{0, count}}}, {0, count}}, {0, count}, data, on_host};
+}
+
+void restore(const StatePiece& piece, CheckpointLink& link, RankRuntime& runtime);
+
+// Writes a rank's shards, one at a time.
+class ShardSaver {
+ public:
+  ShardSaver(CheckpointLink& link, RankRuntime& runtime) : link_(link), runtime_(runtime) {}
+
+  // The device must be idle. In the background, it returns once the state has been copied, if the host has
+  // the memory for that.
+  void save(const std::vector<StatePiece>& state, Manifest manifest, bool in_background);
+
+ private:
+  using Fetch = std::function<const float*(std::size_t piece, Range elements)>;
+
+  void write(const std::vector<SavedPiece>& pieces, const Fetch& fetch, Manifest manifest);
+
+  CheckpointLink& link_;
+  RankRuntime& runtime_;
+  std::jthread writer_;
+};
+
+}  // namespace trainrun

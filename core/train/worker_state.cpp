@@ -1,0 +1,64 @@
+#include "core/train/worker_state.h"
+
+#include <fmt/ranges.h>
+
+namespace trainrun {
+namespace {
+
+StatePiece as_own(const StatePiece& piece, int rank) {
+  return own_state(fmt::format("{}{}/{}", kOwnPrefix, rank, piece.saved.tensor), piece.data,
+                   piece.held.size(), piece.on_host);
+}
+
+}  // namespace
+
+std::string describe_layout(const std::vector<Axis>& axes) {
+  std::vector<std::string> parts;
+  parts.reserve(axes.size());
+  for (const Axis& axis : axes) parts.push_back(fmt::format("{} {}", axis.name(), axis.size));
+  return fmt::format("{}", fmt::join(parts, " x "));
+}
+
+std::vector<StatePiece> model_state(const ParameterStore& weights, const Optimizer& optimizer) {
+  std::vector<StatePiece> state;
+  for (int index = 0; index < std::ssize(weights.parameters()); ++index) {
+    const Parameter& parameter = weights.parameters()[index];
+    const Piece& piece = parameter.piece;
+    if (!piece.held() || parameter.served) continue;
+    const auto add = [&](const char* prefix, Range held, float* data) {
+      if (data != nullptr)
+        state.push_back(
+            {{prefix + parameter.name, parameter.shape, piece.boxes, piece.counted()}, held, data});
+    };
+    add(kWeightPrefix, piece.stored, weights.master(index));
+    for (int slot = 0; slot < 2; ++slot)
+      add(kOptimizerPrefixes[slot], piece.owned, optimizer.state(index)[slot]);
+  }
+  return state;
+}
+
+std::vector<StatePiece> state_to_save(std::vector<StatePiece> model, const std::vector<StatePiece>& kept,
+                                      const RankRuntime& runtime) {
+  const int rank = runtime.network().rank;
+  if (runtime.mesh().team(rank).front() != 0) {
+    for (StatePiece& piece : model) piece = as_own(piece, rank);
+  }
+  for (const StatePiece& piece : kept) model.push_back(as_own(piece, rank));
+  return model;
+}
+
+std::vector<StatePiece> restore_own(const std::vector<StatePiece>& pieces, const std::string& layout,
+                                    CheckpointLink& link, RankRuntime& runtime) {
+  const Manifest& manifest = *link.resumed();
+  if (manifest.layout != layout || manifest.shards.empty()) return pieces;
+  std::map<std::string, Shape> saved;
+  for (const SavedPiece& piece : manifest.shards[0].pieces) saved[piece.tensor] = piece.shape;
+  std::vector<StatePiece> others;
+  for (const StatePiece& piece : pieces) {
+    const StatePiece own = as_own(piece, runtime.network().rank);
+    saved[own.saved.tensor] == own.saved.shape ? restore(own, link, runtime) : others.push_back(piece);
+  }
+  return others;
+}
+
+}  // namespace trainrun

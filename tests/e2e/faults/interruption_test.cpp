@@ -1,0 +1,195 @@
+#include <csignal>
+#include <thread>
+
+#include "tests/e2e/faults/runs.h"
+#include "tests/support/ssh_server.h"
+
+namespace trainrun::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ContainsRegex;
+
+// It would outlast the test.
+Overrides endless(int workers) {
+  return {on_nodes({workers}), "train.steps=100000000", "train.eval_every=100000000"};
+}
+
+std::int64_t only_saved_step(const fs::path& run) {
+  const Words names = checkpoints_of(run);
+  return names.size() == 1 ? std::stoll(names[0].substr(names[0].find('-') + 1))
+                           : throw std::runtime_error("not one checkpoint");
+}
+
+TEST(Signals, MakeAllRanksSaveAtOneStepAndStop) {
+  TinyJob job(TinyModel::mlp);
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+    RunningJob running(job, endless(3));
+    ASSERT_TRUE(running.wait_for_step(5));
+    // As a cluster manager does it.
+    for (const pid_t pid :
+         signal == SIGTERM ? descendants(running.launcher().pid(), "trainrun") : std::vector<pid_t>())
+      ::kill(pid, signal);
+    ::kill(signal == SIGUSR1 ? running.pid_of(2) : running.launcher().pid(), signal);
+    const JobResult stopped = running.finish();
+    ASSERT_EQ(stopped.process.status, 128 + signal) << stopped.process;
+    const std::int64_t step = only_saved_step(stopped.folder);
+    EXPECT_EQ(std::ssize(stopped.losses), step);
+    EXPECT_THAT(stopped.process.err,
+                HasSubstr("To go on from step " + std::to_string(step) + ": trainrun --resume"));
+    const Words end{"train.steps=" + std::to_string(step + 3)};
+    EXPECT_TRUE(identical(resume(stopped.folder, end), job.run(endless(3) + end)));
+  }
+}
+
+TEST(Signals, ASecondCtrlCOrTheGracePeriodStopsAtOnce) {
+  const TinyJob job(TinyModel::mlp);
+  for (const bool twice : {true, false}) {
+    RunningJob running(
+        job, endless(2) + Words{"strategy={name: awkward, from_step: 3, sleep_ms: 1000000}",
+                                twice ? "checkpoint.grace_period=1h" : "checkpoint.grace_period=0.2s"});
+    ASSERT_TRUE(running.wait_for_step(2));
+    running.launcher().signal(SIGINT);
+    ASSERT_TRUE(eventually(
+        [&] { return running.launcher().err().find("Saving a checkpoint") != std::string::npos; }));
+    if (twice) running.launcher().signal(SIGINT);
+    const ProcessResult result = running.finish().process;
+    EXPECT_EQ(result.status, twice ? 128 + SIGINT : 1) << result;
+    EXPECT_THAT(result.err,
+                HasSubstr(twice ? "(Interrupt)." : "could not save within 'checkpoint.grace_period'"));
+  }
+}
+
+TEST(Hangs, AStuckRankIsNamedWithItsPhaseAndWhatTheOthersWaitIn) {
+  TinyJob job(TinyModel::mlp);
+  for (const std::vector<int>& nodes : {std::vector{3}, {1, 2}}) {
+    const ProcessResult result =
+        job.run({on_nodes(nodes), "timeout=2s",
+                 "strategy={name: awkward, rank: 2, from_step: 4, sleep_ms: 1000000}"})
+            .process;
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.err,
+                AllOf(ContainsRegex("no progress for 2 s.\n  rank 2 \\(localhost, pid [0-9]+\\) is stuck "
+                                    "while training at step 4.\n  rank 0"),
+                      ContainsRegex("waits for rank 2 in [a-z_]+ #[0-9]+"), HasSubstr("logs/rank2.log")));
+  }
+}
+
+TEST(Hangs, AStoppedRankIsNamedAndAPauseChangesNothing) {
+  const TinyJob job(TinyModel::mlp);
+  RunningJob running(job, endless(2) + Words{"timeout=2s"});
+  ASSERT_TRUE(running.wait_for_step(2));
+  std::vector<pid_t> all = descendants(running.launcher().pid(), "trainrun");
+  all.insert(all.begin(), running.launcher().pid());
+  for (const pid_t pid : all) ::kill(pid, SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::seconds(3));
+  const auto steps = std::ranges::count(read_text(running.folder() / "metrics.jsonl"), '\n');
+  for (const pid_t pid : all) ::kill(pid, SIGCONT);
+  ASSERT_TRUE(running.wait_for_step(steps + 2000)) << running.launcher().err();
+
+  const pid_t victim = running.pid_of(1);
+  ::kill(victim, SIGSTOP);
+  EXPECT_THAT(running.finish().process.err,
+              HasSubstr("rank 1 (localhost, pid " + std::to_string(victim) + ") does not answer"));
+  EXPECT_FALSE(is_running(victim));
+}
+
+TEST(Hangs, ASlowRankIsReportedAndIsNoHang) {
+  const TinyJob job(TinyModel::mlp);
+  RunningJob running(job, endless(3) + Words{"timeout=2s", "strategy={name: awkward, sleep_ms: 100}"});
+  EXPECT_TRUE(eventually([&] {
+    return running.launcher().err().find("slowest") != std::string::npos ||
+           !is_running(running.launcher().pid());
+  }));
+  EXPECT_THAT(running.launcher().err(),
+              ContainsRegex("rank 1 \\(localhost, pid [0-9]+\\) is always the slowest"));
+}
+
+TEST(Hangs, DifferentCollectivesFailAtOnceShowingBoth) {
+  TinyJob job(TinyModel::mlp);
+  for (const std::vector<int>& nodes : {std::vector{2}, {1, 1}}) {
+    EXPECT_THAT(job.run({on_nodes(nodes), "strategy={name: awkward, from_step: 3, skip: 8}"}).process.err,
+                ContainsRegex("disagree: rank . called all_reduce #[0-9]+ \\(sum of [0-9]+ f32\\), but rank "
+                              ". called all_reduce"));
+  }
+}
+
+TEST(Restarts, StartACommandAgainButNeverRetryBadData) {
+  const TempDir folder;
+  const ProcessResult third = run_trainrun(
+      {"--set", "max_restarts=2", "sh", "-c", "echo >> tries; [ $(wc -l < tries) = 3 ]"}, {folder.path()});
+  EXPECT_EQ(third.status, 0) << third;
+  EXPECT_EQ(
+      run_trainrun({"--set", "max_restarts=2", "sh", "-c", "echo >> tries; exit 7"}, {folder.path()}).status,
+      7);
+  EXPECT_EQ(read_text(folder / "tries").size(), 6);
+
+  TinyJob job(TinyModel::mlp);
+  std::string inputs = read_text(job.folder() / "train_x.npy");
+  job.folder().write("train_x.npy", inputs.replace(inputs.size() - 4, 4, "\xff\xff\xff\xff"));
+  const ProcessResult result = job.run({"max_restarts=2"}).process;
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.err, AllOf(HasSubstr("is NaN"), Not(HasSubstr("Restart"))));
+}
+
+Overrides with_remote(const SshServer& server) {
+  return {"launch={ssh_config: /dev/null, rejoin_timeout: 0.5s}",
+          "nodes=[" + server.node("workers: 2") + ", {host: localhost, workers: 1}]",
+          "strategy={name: zero, stage: 3}"};
+}
+
+TEST(Restarts, GoOnWithoutAHostThatStaysAway) {
+  TinyJob job(TinyModel::mlp);
+  const SshServer server;
+  RunningJob running(job, endless(1) + with_remote(server) +
+                              Words{"checkpoint={every: 0.1s, keep: 1}", "max_restarts=1", "min_workers=1"});
+  ASSERT_TRUE(eventually([&] {
+    return !checkpoints_of(running.folder()).empty() &&
+           checkpoints_of(running.folder()).back().starts_with("step");
+  })) << running.launcher().err();
+  std::vector<pid_t> host = descendants(server.pid(), "");
+  host.push_back(server.pid());
+  for (const pid_t pid : host) ::kill(pid, SIGKILL);
+  ASSERT_TRUE(eventually([&] {
+    return running.launcher().err().find("Going on from step") != std::string::npos;
+  })) << running.launcher().err();
+  EXPECT_THAT(running.launcher().err(), HasSubstr("Going on with 1 of the workers"));
+  const Words before = checkpoints_of(running.folder());
+  ASSERT_TRUE(eventually([&] { return checkpoints_of(running.folder()).back() != before.back(); }));
+  running.launcher().signal(SIGTERM);
+  const JobResult stopped = running.finish();
+  EXPECT_EQ(stopped.process.status, 128 + SIGTERM) << stopped.process;
+  EXPECT_EQ(std::ssize(stopped.losses), only_saved_step(stopped.folder));
+}
+
+TEST(Restarts, LosingTheLaunchingMachineLeavesACopyOnAnotherHost) {
+  TinyJob job(TinyModel::mlp);
+  const SshServer server;
+  RunningJob running(job, endless(1) + with_remote(server) + Words{"checkpoint.every=20"});
+  fs::path copy;
+  ASSERT_TRUE(eventually([&] {
+    std::error_code absent;
+    for (const fs::path& entry : fs::directory_iterator(server.path("cache/copies"), absent)) {
+      if (entry.extension() != ".unfinished") copy = entry;
+    }
+    return !copy.empty();
+  })) << running.launcher().err();
+  EXPECT_THAT(running.launcher().err(),
+              HasSubstr("keeps a copy of the newest checkpoint in " + copy.string()));
+  running.launcher().signal(SIGKILL);
+  running.launcher().wait();
+  ASSERT_TRUE(eventually([&] { return descendants(server.pid(), "trainrun").empty(); }));
+
+  // The inputs were named by relative paths, so they are shipped again.
+  const fs::path rescued = job.folder() / "rescued";
+  fs::rename(copy, rescued);
+  fs::remove_all(server.path("cache/inputs"));
+  const Words end{"train.steps=" + std::to_string(only_saved_step(rescued) + 3)};
+  const JobResult resumed = resume(rescued, end);
+  EXPECT_TRUE(fs::exists(server.path("cache/inputs")));
+  EXPECT_TRUE(identical(resumed, job.run(endless(1) + with_remote(server) + end)));
+  EXPECT_TRUE(fs::is_empty(server.path("cache/copies")));
+}
+
+}  // namespace
+}  // namespace trainrun::testing
