@@ -31,6 +31,12 @@ class Stream {
   virtual void record(Event& event) = 0;
   virtual void wait(Event& event) = 0;
   virtual void synchronize() = 0;
+
+  // Records, without running it, what `enqueue` puts on this stream and on those that it makes wait for this
+  // one, which this one must wait for in turn. It must not synchronise, nor wait for an earlier event.
+  // The result enqueues all of it here, as often as wanted. It is empty, and `enqueue` is not called, if the
+  // back end cannot record.
+  virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return {}; }
 };
 
 }  // namespace trainrun
