@@ -25,9 +25,14 @@ SampleSpec sample_of_shape(const JobSpec& job, const Shape& shape) {
 }
 
 SampleSpec find_sample(const JobSpec& job, const Shape& given) {
-  if (!given.empty()) return sample_of_shape(job, given);
   const Config data = job.config["data"];
   const DataNeeds needs = job.needs();
+  if (needs.table) {
+    if (!given.empty())
+      throw InputError("this model takes its sizes from its table. Leave out --sample-shape.");
+    return SampleSpec::of(*open_data(data, needs).train);
+  }
+  if (!given.empty()) return sample_of_shape(job, given);
   if (needs.positions > 0 && (!data.present() || data["sequence_length"].present())) {
     return sample_of_shape(job, {data["sequence_length"].integer_or(
                                     needs.positions, {1, static_cast<double>(needs.positions)})});

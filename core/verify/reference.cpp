@@ -13,6 +13,12 @@ HostTensors collect(Worker& worker, Exported what) {
     tensors[index].resize(element_count(parameters[index].shape));
     std::copy_n(values, run.size(), tensors[index].data() + run.begin);
   });
+  // What is never saved is, in training, a constant of the model.
+  for (std::size_t index = 0; what == Exported::weights && index < parameters.size(); ++index) {
+    const Parameter& parameter = parameters[index];
+    if (parameter.role == Parameter::Role::cache)
+      tensors[index].assign(element_count(parameter.shape), static_cast<float>(parameter.initializer.scale));
+  }
   return tensors;
 }
 
@@ -20,6 +26,7 @@ Reference::Reference(const TrainingJob& setup, const BatchLayout& layout, const 
     : job_(setup.job.config, setup.job.topology) {
   job_.topology = {{TopologyNode{}}};
   job_.axes.clear();
+  if (const auto table = job_.needs().table) *table = *setup.job.needs().table;
   job_.settings.micro_batch_size = layout.round_size();
   for (const Parameter& parameter : setup.parameters) index_of_.emplace(parameter.name, index_of_.size());
   const auto zeros = [](const Parameter&, Range run, float* target) {

@@ -149,6 +149,21 @@ TEST_F(Tables, WorkersMatchOneProcess) {
   }
 }
 
+TEST_F(Tables, VerifyAndPlanTakeTheModelsSizesFromTheTable) {
+  const std::string job = folder_ / "job.yml";
+  for (const std::string strategy : {"allreduce", "{name: zero, stage: 3}", "pipeline", "tensor_parallel"}) {
+    const ProcessResult result =
+        run_trainrun({"verify", "-c", job, "-w", "2", "--set", "strategy=" + strategy});
+    EXPECT_EQ(result.status, 0) << strategy << result;
+  }
+  // 13 rows of 3 and 114 wide ones, 2 numbers, 5 hidden units and 3 classes.
+  EXPECT_THAT(
+      run_trainrun({"plan", "-c", job}).out,
+      HasSubstr(fmt::format("Parameters: {}.", 13 * 3 + (114 + 2) * 3 + (9 + 2 + 1) * 5 + (5 + 1) * 3)));
+  EXPECT_TRUE(
+      fails_with(run_trainrun({"plan", "-c", job, "--sample-shape", "6"}), 2, {"Leave out --sample-shape"}));
+}
+
 TEST_F(Tables, ACrossLetsALinearModelLearnAnInteraction) {
   write_table(1000);
   Overrides job{"model.hidden=[]", "data={label: parity, eval_fraction: 0.3}", "train.steps=200"};
