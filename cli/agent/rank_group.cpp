@@ -35,7 +35,10 @@ struct Rank {
 class Artifacts {
  public:
   explicit Artifacts(fs::path folder) : folder_(std::move(folder)) {
-    if (!folder_.empty()) fs::create_directories(folder_);
+    if (folder_.empty()) return;
+    // The extension tells one start of a run from those before, whose agents may have been killed.
+    remove_all_that_start_with(fs::path(folder_).replace_extension() += ".");
+    fs::create_directories(folder_);
   }
   ~Artifacts() {
     std::error_code ignored;

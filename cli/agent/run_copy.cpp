@@ -1,12 +1,21 @@
 #include "cli/agent/run_copy.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstdio>
 
 namespace trainrun {
 
 namespace fs = std::filesystem;
+
+RunCopy::RunCopy(const std::string& folder) : folder_(folder) {
+  if (folder.empty()) return;
+  // An earlier agent may have been killed, or be cut off and still at work.
+  const std::string prefix = folder + ".unfinished-";
+  remove_all_that_start_with(prefix);
+  arriving_ = prefix + std::to_string(::getpid());
+}
 
 std::optional<std::string> RunCopy::receive(const CopyPart& part) {
   const bool skips = failed_;
@@ -27,6 +36,7 @@ void RunCopy::store(const CopyPart& part) {
     throw Error("'{}' is no part of a copy.", part.name);
   if (!file_) drop_arriving();
   if (part.name.empty()) {
+    if (!fs::exists(arriving_ / "job.yml")) throw Error("a later agent has taken over.");
     if (::renameat2(AT_FDCWD, arriving_.c_str(), AT_FDCWD, folder_.c_str(), RENAME_EXCHANGE) != 0) {
       // There is no older copy, or the file system cannot swap the two.
       remove();

@@ -11,8 +11,7 @@ namespace trainrun {
 class RunCopy {
  public:
   // With an empty path there is no copy.
-  explicit RunCopy(const std::string& folder)
-      : folder_(folder), arriving_(folder.empty() ? "" : folder + ".unfinished") {}
+  explicit RunCopy(const std::string& folder);
   RunCopy(const RunCopy&) = delete;
   RunCopy& operator=(const RunCopy&) = delete;
   ~RunCopy() { drop_arriving(); }

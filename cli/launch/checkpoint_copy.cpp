@@ -15,10 +15,14 @@ const Host* CheckpointCopy::keeper_among(const Hosts& hosts) {
                                                                                                  : nullptr;
 }
 
-std::string CheckpointCopy::folder_on(const Host& host, const fs::path& run) {
+std::string name_among_runs(const fs::path& run) {
   const fs::path whole = fs::canonical(run);
-  return fmt::format("{}/copies/{}-{:08x}", host.cache_dir, whole.filename().string(),
+  return fmt::format("{}-{:08x}", whole.filename().string(),
                      hash_bytes(describe_this_machine().hostname + whole.string()) >> 32);
+}
+
+std::string CheckpointCopy::folder_on(const Host& host, const fs::path& run) {
+  return host.cache_dir + "/copies/" + name_among_runs(run);
 }
 
 CheckpointCopy::CheckpointCopy(Hosts& hosts, const fs::path& run)

@@ -7,6 +7,9 @@
 
 namespace trainrun {
 
+// Tells an output folder from every other that a host's cache may serve.
+std::string name_among_runs(const std::filesystem::path& run);
+
 // Where the launching machine is one of the job's hosts, another host keeps a run folder with the newest
 // checkpoint, so that losing any one of them loses nothing.
 class CheckpointCopy {

@@ -45,10 +45,7 @@ std::unique_ptr<CheckpointReader> CheckpointFolder::open_newest() const {
 }
 
 void CheckpointFolder::tidy(std::int64_t step) const {
-  std::error_code absent;
-  for (const fs::path& entry : fs::directory_iterator(path_, absent)) {
-    if (entry.filename().string().starts_with(".unfinished-")) fs::remove_all(entry, absent);
-  }
+  remove_all_that_start_with(path_ / ".unfinished-");
   for (const std::int64_t later : steps()) {
     if (later <= step) continue;
     fs::path aside = of_step(later) += ".damaged";

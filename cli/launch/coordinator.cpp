@@ -19,7 +19,9 @@ Coordinator::Coordinator(const Job& job, Cluster& cluster, const std::vector<Pla
 
 std::string Coordinator::remote_artifact_folder(std::size_t host) const {
   const Host& first = cluster_.hosts()[ranks_[0].host];
-  return host == ranks_[0].host && first.kind == Host::Kind::kSsh ? first.cache_dir + "/results." + id_ : "";
+  return host == ranks_[0].host && first.kind == Host::Kind::kSsh
+             ? fmt::format("{}/results.{}.{}", first.cache_dir, name_among_runs(output_.path()), id_)
+             : "";
 }
 
 void Coordinator::send(int rank, const Frame& frame) const {

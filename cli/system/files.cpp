@@ -77,6 +77,13 @@ std::vector<fs::path> files_named_by(const fs::path& path) {
   return files;
 }
 
+void remove_all_that_start_with(const fs::path& prefix) {
+  std::error_code ignored;
+  for (const fs::path& entry : fs::directory_iterator(prefix.parent_path(), ignored)) {
+    if (entry.string().starts_with(prefix.string())) fs::remove_all(entry, ignored);
+  }
+}
+
 bool lies_within(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_normal().lexically_relative(folder.lexically_normal());
   return !relative.empty() && *relative.begin() != "..";

@@ -37,6 +37,9 @@ std::uint64_t hash_file(const std::filesystem::path& path);
 // over.
 std::vector<std::filesystem::path> files_named_by(const std::filesystem::path& path);
 
+// Removes the files and folders whose paths start with `prefix`, as far as it can.
+void remove_all_that_start_with(const std::filesystem::path& prefix);
+
 // Whether `path` is `folder` or lies below it, going by their names alone.
 bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 

@@ -170,7 +170,7 @@ TEST(Restarts, LosingTheLaunchingMachineLeavesACopyOnAnotherHost) {
   ASSERT_TRUE(eventually([&] {
     std::error_code absent;
     for (const fs::path& entry : fs::directory_iterator(server.path("cache/copies"), absent)) {
-      if (entry.extension() != ".unfinished") copy = entry;
+      if (!entry.has_extension()) copy = entry;
     }
     return !copy.empty();
   })) << running.launcher().err();

@@ -1,0 +1,107 @@
+#include "tests/fuzz/targets.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "cli/agent/protocol.h"
+#include "core/base/hash.h"
+#include "core/checkpoint/manifest.h"
+#include "core/control/channel.h"
+#include "core/control/checkpoint_messages.h"
+#include "core/graph/parameter.h"
+#include "core/io/idx.h"
+#include "core/io/npy.h"
+#include "core/io/safetensors.h"
+
+namespace trainrun::testing {
+namespace {
+
+constexpr std::int64_t kMostElementsRead = 1 << 16;
+
+// It lasts as long as the object.
+struct ScratchFile {
+  std::string path = std::filesystem::temp_directory_path() / "trainrun-input-XXXXXX";
+  FileDescriptor descriptor{::mkstemp(path.data())};
+
+  explicit ScratchFile(std::string_view bytes) {
+    if (::pwrite(descriptor.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes))
+      throw std::logic_error("cannot write");
+  }
+  ~ScratchFile() { ::unlink(path.c_str()); }
+};
+
+void read_ends(const ArrayFile& array) {
+  array.fingerprint();
+  if (array.rows() == 0 || array.row_elements() > kMostElementsRead) return;
+  std::vector<float> row(array.row_elements());
+  for (const std::int64_t index : {std::int64_t{0}, array.rows() - 1}) array.read_row(index, row.data());
+}
+
+void parse_safetensors(std::string_view bytes) {
+  const ScratchFile file(bytes);
+  const SafetensorsReader reader(file.path);
+  for (const std::string& name : reader.names()) {
+    const std::int64_t count = element_count(*reader.shape_of(name));
+    std::vector<float> values(std::min(count, kMostElementsRead));
+    reader.read(name, {count - std::ssize(values), count}, values.data());
+  }
+}
+
+// The input lacks its checksum, which no fuzzer could find.
+void parse_manifest(std::string_view body) {
+  const Manifest manifest =
+      Manifest::from_json(fmt::format("{},\n\"checksum\":\"{:016x}\"}}\n", body, hash_bytes(body)), "input");
+  if (Manifest::from_json(manifest.to_json(), "output").to_json() != manifest.to_json())
+    throw std::logic_error("changed by writing");
+  for (const SavedShard& shard : manifest.shards) {
+    for (const SavedPiece& piece : shard.pieces) {
+      const Range tail{std::max(piece.elements.begin, piece.elements.end - 100), piece.elements.end};
+      for_each_run({.boxes = piece.boxes}, piece.shape, tail, [&](Range local, std::int64_t global) {
+        if (local.size() < 1 || global < 0 || global + local.size() > element_count(piece.shape))
+          throw std::logic_error("outside its tensor");
+      });
+    }
+  }
+}
+
+template <typename... Messages>
+void unpack_as_one_of(const Frame& frame) {
+  ((frame.type == Messages::kType ? void(pack(unpack<Messages>(frame))) : void()), ...);
+}
+
+void parse_wire(std::string_view bytes) {
+  ScratchFile file(bytes);
+  Channel channel(std::move(file.descriptor));
+  while (const std::optional<Frame> frame = channel.receive()) {
+    unpack_as_one_of<Join, Assignment, StoreEntry, StoreRequest, Reports, Pulse, StopRequest, Outcome, Hold,
+                     Held, SaveOrder, ShardPart, ShardDone, StateRequest, StateValues, Hello, Prepare,
+                     Prepared, FilePart, Install, OpenPort, PortOpened, Probe, Probed, Start, Stop, Relay,
+                     RankOutput, RankStarted, RankEnded, Heartbeat, Goodbye, CopyPart, Warning>(*frame);
+  }
+}
+
+}  // namespace
+
+bool try_parser(const std::string& name, std::string_view bytes) {
+  static const std::map<std::string, void (*)(std::string_view)> kParsers{
+      {"npy", [](std::string_view input) { read_ends(open_npy(ScratchFile(input).path)); }},
+      {"idx", [](std::string_view input) { read_ends(open_idx(ScratchFile(input).path)); }},
+      {"safetensors", parse_safetensors},
+      {"manifest", parse_manifest},
+      {"wire", parse_wire}};
+  try {
+    kParsers.at(name)(bytes);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace trainrun::testing
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const char* const name = std::getenv("TRAINRUN_FUZZ_TARGET");
+  trainrun::testing::try_parser(name != nullptr ? name : "", {data, size});
+  return 0;
+}
