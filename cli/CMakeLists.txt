@@ -11,6 +11,7 @@ add_compile_options(-Og)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
 add_library(trainrun_cli STATIC ${sources})
+trainrun_unite_folders(trainrun_cli)
 target_link_libraries(trainrun_cli
   PUBLIC trainrun_core
   PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libssh)

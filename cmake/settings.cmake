@@ -32,6 +32,27 @@ set(TRAINRUN_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
 set(TRAINRUN_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/trainrun/plugins)
 set(TRAINRUN_BACKEND_DIR ${PROJECT_BINARY_DIR}/lib/trainrun/backends)
 
+# Most of a source's time goes to the headers and templates that its neighbours need too.
+function(trainrun_unite_folders target)
+  if(NOT TRAINRUN_UNITY)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # These would be about one source's private names meeting another's.
+  target_compile_options(${target} PRIVATE -Wno-shadow $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE relative)
+    cmake_path(GET relative PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "all_${folder}" group)
+    # Highway compiles a source once for each instruction set, by including it in itself.
+    file(STRINGS ${source} includes_itself REGEX "HWY_TARGET_INCLUDE" LIMIT_COUNT 1)
+    if(NOT includes_itself)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # A strategy plugin sees the public headers and links nothing of the core.
 function(trainrun_add_plugin target directory name)
   add_library(${target} MODULE ${ARGN})

@@ -12,6 +12,7 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(trainrun_core STATIC ${sources})
+trainrun_unite_folders(trainrun_core)
 set_target_properties(trainrun_core PROPERTIES OUTPUT_NAME trainrun)
 target_include_directories(trainrun_core PUBLIC include)
 target_link_libraries(trainrun_core

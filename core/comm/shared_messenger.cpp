@@ -6,7 +6,7 @@ namespace trainrun::comm {
 namespace {
 
 // The receiver starts on one piece while the sender writes the next.
-constexpr std::size_t kPieceBytes = std::size_t{128} << 10;
+constexpr std::size_t kRingPieceBytes = std::size_t{128} << 10;
 
 // One end's way through one message. In the ring, a message is a cache line that holds its size, and then its
 // bytes, padded to whole lines.
@@ -51,7 +51,7 @@ class Cursor {
 
   std::size_t move_bytes(std::size_t at) {
     const std::size_t bytes =
-        std::min({message_.bytes() - moved_, available(), Ring::kBytes - at, kPieceBytes});
+        std::min({message_.bytes() - moved_, available(), Ring::kBytes - at, kRingPieceBytes});
     if constexpr (kSends) {
       std::memcpy(ring_.data + at, message_.data + moved_, bytes);
     } else {

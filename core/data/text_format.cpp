@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using Tokens = std::shared_ptr<const TokenFile>;
 
-constexpr std::string_view kUsualFiles = "*.txt";
+constexpr std::string_view kUsualTextFiles = "*.txt";
 
 std::int64_t read_length(const Config& key, std::int64_t positions) {
   constexpr std::int64_t kLongestDefault = 1024;
@@ -144,7 +144,7 @@ Data open_text_data(const DataRequest& request) {
   TextFormat format(request);
   Data data;
   if (!request.run || plan.holds_out()) {
-    const Tokens tokens = format.tokenize(files_in(plan.train(), kUsualFiles));
+    const Tokens tokens = format.tokenize(files_in(plan.train(), kUsualTextFiles));
     const Range all = format.whole_sequence(*tokens, {0, format.extent(*tokens)});
     const std::int64_t boundary = plan.first_held_out(all.end, tokens->source());
     if (!request.run) data.train = format.dataset(tokens, format.whole_sequence(*tokens, {0, boundary}));
@@ -152,7 +152,7 @@ Data open_text_data(const DataRequest& request) {
       data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {boundary, all.end}));
   }
   if (plan.eval().present()) {
-    const Tokens tokens = format.tokenize(files_in(plan.eval(), kUsualFiles));
+    const Tokens tokens = format.tokenize(files_in(plan.eval(), kUsualTextFiles));
     data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {0, format.extent(*tokens)}));
   }
   data.artifacts = format.take_artifacts();

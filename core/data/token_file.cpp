@@ -12,7 +12,7 @@ namespace trainrun {
 namespace {
 
 // Raise it when the layout of an entry, or the tokens of a given text, change.
-constexpr int kLayoutVersion = 1;
+constexpr int kTokenFileVersion = 1;
 
 std::int64_t id_bytes_for(std::int64_t vocabulary) {
   if (vocabulary <= 1 << 8) return 1;
@@ -60,7 +60,7 @@ TokenFile::TokenFile(std::vector<std::filesystem::path> files, const Tokenizer& 
                      std::string_view recipe, const std::function<void(TokenWriter&)>& tokenize)
     : files_(std::move(files)), id_bytes_(id_bytes_for(tokenizer.vocabulary_size())) {
   const std::string whole_recipe =
-      fmt::format("tokens {} {} {}", kLayoutVersion, tokenizer.fingerprint(), recipe);
+      fmt::format("tokens {} {} {}", kTokenFileVersion, tokenizer.fingerprint(), recipe);
   mapped_ = map_cached(files_, whole_recipe, [&](AtomicFile& file) {
     TokenWriter writer(file, tokenizer.vocabulary_size());
     tokenize(writer);

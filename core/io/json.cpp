@@ -9,7 +9,7 @@ namespace trainrun {
 namespace {
 
 constexpr int kMaxNesting = 100;
-constexpr std::size_t kMaxFileBytes = 128 << 20;
+constexpr std::size_t kMaxJsonBytes = 128 << 20;
 
 // The parser's own callback could do this, but takes quadratic time over a long list of objects.
 bool nests_too_deeply(std::string_view text) {
@@ -62,7 +62,7 @@ nlohmann::json parse_json(std::string_view text, std::string_view where) {
 }
 
 nlohmann::json read_json_object(const std::filesystem::path& path) {
-  nlohmann::json value = parse_json(read_file(path, kMaxFileBytes), path.string());
+  nlohmann::json value = parse_json(read_file(path, kMaxJsonBytes), path.string());
   if (!value.is_object())
     throw InputError("{}: must hold a JSON object, not {}.", path.string(), excerpt(value));
   return value;

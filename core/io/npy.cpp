@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::size_t kVersionBytes = 2;
-constexpr std::size_t kMaxHeaderBytes = 65535;
+constexpr std::size_t kMaxNpyHeaderBytes = 65535;
 
 // Reads the Python dictionary that describes the array.
 class HeaderParser {
@@ -125,9 +125,9 @@ std::string_view take_header(const std::string& source, std::string_view& bytes)
   const std::string_view field = take(version == 1 ? 2 : 4);
   std::uint32_t length = 0;
   std::memcpy(&length, field.data(), field.size());
-  if (length > kMaxHeaderBytes) {
+  if (length > kMaxNpyHeaderBytes) {
     throw InputError("{}: claims a header of {} bytes, and the limit is {}. Save it again with numpy.save.",
-                     source, length, kMaxHeaderBytes);
+                     source, length, kMaxNpyHeaderBytes);
   }
   return take(length);
 }

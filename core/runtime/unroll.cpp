@@ -9,13 +9,11 @@
 namespace trainrun {
 namespace {
 
-using Kind = Action::Kind;
-
-std::vector<Phase> phases_of(Kind kind) {
-  if (kind == Kind::forward) return {Phase::forward};
-  if (kind == Kind::backward) return {Phase::input_backward, Phase::weight_backward};
-  if (kind == Kind::input_backward) return {Phase::input_backward};
-  if (kind == Kind::weight_backward) return {Phase::weight_backward};
+std::vector<Phase> phases_of(Action::Kind kind) {
+  if (kind == Action::Kind::forward) return {Phase::forward};
+  if (kind == Action::Kind::backward) return {Phase::input_backward, Phase::weight_backward};
+  if (kind == Action::Kind::input_backward) return {Phase::input_backward};
+  if (kind == Action::Kind::weight_backward) return {Phase::weight_backward};
   return {};
 }
 
@@ -52,8 +50,8 @@ class Unroller {
  private:
   // A value that skips chunks is handed on by each chunk between.
   Values crossing_values(const Action& action) const {
-    const bool forward = action.kind == Kind::send_forward || action.kind == Kind::receive_forward;
-    const bool above = action.kind == Kind::send_forward || action.kind == Kind::receive_backward;
+    const bool forward = action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_forward;
+    const bool above = action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_backward;
     const int below_boundary = above ? action.chunk : action.chunk - 1;
     std::set<ValueId> crossing;
     for (const Node& node : graph_.nodes) {
@@ -101,7 +99,7 @@ class Unroller {
 
   const Graph& graph_;
   std::vector<int> producer_;
-  std::map<std::pair<Kind, int>, std::vector<int>> subjects_;
+  std::map<std::pair<Action::Kind, int>, std::vector<int>> subjects_;
 };
 
 }  // namespace
@@ -116,8 +114,8 @@ std::vector<Task> unroll(const Graph& graph, const Schedule& schedule, int micro
   std::vector<Task> tasks;
   for (const Action& action : schedule.actions) {
     Task::Kind kind = Task::Kind::node;
-    if (action.kind == Kind::send_forward || action.kind == Kind::send_backward) kind = Task::Kind::send;
-    if (action.kind == Kind::receive_forward || action.kind == Kind::receive_backward)
+    if (action.kind == Action::Kind::send_forward || action.kind == Action::Kind::send_backward) kind = Task::Kind::send;
+    if (action.kind == Action::Kind::receive_forward || action.kind == Action::Kind::receive_backward)
       kind = Task::Kind::receive;
     for (const int subject : unroller.subjects(action))
       tasks.push_back({kind, subject, action.micro_batch, action.peer});

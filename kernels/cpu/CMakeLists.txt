@@ -9,6 +9,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "/avx2/[^/]*$")
 endif()
 add_library(trainrun_cpu STATIC ${sources})
+trainrun_unite_folders(trainrun_cpu)
 target_link_libraries(trainrun_cpu
   PUBLIC trainrun_accelerator
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::highway ${DNNL_LIBRARY})
