@@ -116,8 +116,8 @@ std::uint64_t fingerprint(const fs::path& input) {
   for (const fs::path& file : files) {
     const MappedBytes content = InputFile(file).map();
     bytes += content.bytes.size();
-    hash = (bytes <= kBytesComparedWhole ? hash_bytes : sampled_hash)(content.bytes,
-                                                                      hash_bytes(file.native(), hash));
+    hash = (bytes <= kBytesComparedWhole ? hash_bytes : sampled_hash)(
+        content.bytes, hash_bytes(file.lexically_relative(input).native(), hash));
   }
   return hash;
 }

@@ -24,6 +24,19 @@ void refuse_mistaken_start(const JobOptions& options, const Arguments& command) 
   }
 }
 
+void aim_at_run(const Config& job, const fs::path& run) {
+  job["output"].set_text(run.string());
+  const Config weights = job["model"]["weights"];
+  if (!weights.present()) return;
+  const Config original = Config::load({run / "job.yml"}, {})["model"]["weights"];
+  if (!original.present() || original.path() != weights.path()) {
+    weights.fail(
+        "cannot change under --resume, which takes the weights from the checkpoint. Leave out one of the "
+        "two.");
+  }
+  if (!fs::exists(weights.path())) weights.set("null");
+}
+
 }  // namespace
 
 int run_command(const Arguments& arguments, const std::string& subcommands) {
@@ -75,11 +88,7 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
 
   Job job = load_job(job_options);
   job.command = command;
-  if (!resumed_run.empty()) {
-    job.config["output"].set_text(resumed_run);
-    // The checkpoint replaces them, and they may be gone.
-    if (job.config["model"]["weights"].present()) job.config["model"]["weights"].set("null");
-  }
+  if (!resumed_run.empty()) aim_at_run(job.config, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }

@@ -13,9 +13,15 @@ namespace trainrun {
 namespace fs = std::filesystem;
 
 CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vector<PlacedRank>& ranks,
-                                   const fs::path& run, CheckpointReader* resumed)
-    : job_(job), hosts_(hosts), ranks_(ranks), folder_(run), resumed_(resumed), copy_(hosts, run) {
-  if (resumed != nullptr) saved_step_ = resumed->manifest().step;
+                                   const Attempt& attempt)
+    : job_(job),
+      hosts_(hosts),
+      ranks_(ranks),
+      folder_(attempt.output.path()),
+      resumed_(attempt.resumed.get()),
+      files_(attempt.files),
+      copy_(hosts, attempt.output.path()) {
+  if (resumed_ != nullptr) saved_step_ = resumed_->manifest().step;
   folder_.tidy(saved_step_);
 }
 
@@ -72,9 +78,13 @@ Clock::time_point CheckpointKeeper::attend() {
   return copy_.send_some() ? Clock::now() : next_save_;
 }
 
+void CheckpointKeeper::tell(int rank, const Frame& frame) const {
+  hosts_[ranks_[rank].host].channel->send(pack(Relay{rank, frame}));
+}
+
 void CheckpointKeeper::tell_workers(const Frame& frame) const {
   for (const PlacedRank& rank : ranks_) {
-    if (!rank.is_server) hosts_[rank.host].channel->send(pack(Relay{rank.launch.id, frame}));
+    if (!rank.is_server) tell(rank.launch.id, frame);
   }
 }
 
@@ -104,11 +114,13 @@ void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
   set_timer();
   Manifest manifest = std::move(gathering.parts.extract(0).mapped());
   for (auto& [rank, part] : gathering.parts) manifest.shards.push_back(std::move(part.shards.at(0)));
+  manifest.identity.insert(files_.begin(), files_.end());
   try {
     if (!gathering.failure.empty()) throw std::runtime_error(gathering.failure);
     // Rank 0's reports up to this step came before its shard.
     flush_to_disk(folder_.path().parent_path() / "metrics.jsonl");
     folder_.publish(manifest, job_.checkpoint);
+    saved_step_ = step;
     copy_.begin(folder_.of_step(step));
   } catch (const std::runtime_error& error) {
     std::error_code ignored;
@@ -118,8 +130,8 @@ void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
                     saved_step_ > 0 ? fmt::format("The checkpoint of step {} stays.", saved_step_)
                                     : "There is no checkpoint yet."));
   }
-  behind_ = !fs::exists(folder_.of_step(step));
-  if (!behind_) saved_step_ = step;
+  behind_ = saved_step_ != step;
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) tell(rank, pack(SaveConcluded{}));
 }
 
 void CheckpointKeeper::serve(int rank, const StateRequest& request) {
@@ -131,8 +143,7 @@ void CheckpointKeeper::serve(int rank, const StateRequest& request) {
   }
   std::vector<float> values(count);
   resumed_->read(request.tensor, request.runs, values.data());
-  hosts_[ranks_[rank].host].channel->send(
-      pack(Relay{rank, pack(StateValues{std::string(bytes_of(values.data(), count))})}));
+  tell(rank, pack(StateValues{std::string(bytes_of(values.data(), count))}));
 }
 
 }  // namespace trainrun

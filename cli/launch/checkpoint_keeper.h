@@ -6,6 +6,7 @@
 #include "cli/launch/checkpoint_copy.h"
 #include "cli/launch/checkpoint_folder.h"
 #include "cli/launch/placement.h"
+#include "cli/launch/supervisor.h"
 #include "core/checkpoint/shard_file.h"
 #include "core/control/checkpoint_messages.h"
 
@@ -15,9 +16,8 @@ namespace trainrun {
 // from.
 class CheckpointKeeper {
  public:
-  // `resumed` is null for a fresh start.
   CheckpointKeeper(const Job& job, Hosts& hosts, const std::vector<PlacedRank>& ranks,
-                   const std::filesystem::path& run, CheckpointReader* resumed);
+                   const Attempt& attempt);
   CheckpointKeeper(const CheckpointKeeper&) = delete;
   CheckpointKeeper& operator=(const CheckpointKeeper&) = delete;
   ~CheckpointKeeper();
@@ -43,6 +43,7 @@ class CheckpointKeeper {
     std::string failure;
   };
 
+  void tell(int rank, const Frame& frame) const;
   void tell_workers(const Frame& frame) const;
   void ask_for_step();
   void hear_step(std::int64_t step);
@@ -56,6 +57,7 @@ class CheckpointKeeper {
   const std::vector<PlacedRank>& ranks_;
   const CheckpointFolder folder_;
   CheckpointReader* resumed_;
+  const JobIdentity& files_;
   CheckpointCopy copy_;
 
   bool begun_ = false;

@@ -13,7 +13,7 @@ Coordinator::Coordinator(const Job& job, Cluster& cluster, const std::vector<Pla
       attempt_(attempt),
       output_(attempt.output),
       pulse_interval_(pulse_interval),
-      checkpoints_(job, cluster.hosts(), ranks, output_.path(), attempt.resumed.get()) {
+      checkpoints_(job, cluster.hosts(), ranks, attempt) {
   if (!attempt.quiet) progress_.emplace();
 }
 
@@ -102,6 +102,9 @@ void Coordinator::finish(double peak_rss_mib) {
   if (!metrics_) return;
   metrics_->write_summary(peak_rss_mib, attempt_.restarts);
   if (attempt_.quiet) return;
+  if (attempt_.resumed && attempt_.resumed->manifest().step == metrics_->steps()) {
+    return console::note("No step was left to take. The results are in " + output_.path().string());
+  }
   console::write_lines(
       console::Stream::kOutput,
       fmt::format("Trained {} steps in {}, at {:.0f} samples/s. The results are in {}\n", metrics_->steps(),

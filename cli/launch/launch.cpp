@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "cli/agent/preflight.h"
 #include "cli/console.h"
 #include "cli/launch/checkpoint_copy.h"
 #include "cli/launch/checkpoint_folder.h"
 #include "cli/launch/restart.h"
 #include "cli/launch/supervisor.h"
+#include "core/base/hash.h"
 #include "core/checkpoint/identity.h"
 #include "core/train/trainer.h"
 
@@ -28,6 +30,15 @@ std::string describe_command(const Job& job) {
         count_of(topology.servers(), "server"));
   }
   return text;
+}
+
+// The ranks only sample the data. This reads it, once.
+JobIdentity identify_files(const Job& job) {
+  if (!job.command.empty() || !job.checkpoint.enabled) return {};
+  std::string hashes;
+  for (const Config::Input& input : job.config["data"]["train"].inputs())
+    hashes += fmt::format("{:016x}", fingerprint(input.path));
+  return {{"the training files' checksum", fmt::format("{:016x}", hash_bytes(hashes))}};
 }
 
 // The checkpoint of `run` that the job can go on from; null if the run never saved one.
@@ -69,11 +80,16 @@ void announce_start(const std::string& description, Cluster& cluster, const Job&
 
 int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster, Attempt attempt) {
   const CheckpointFolder checkpoints(attempt.output.path());
+  Ending earlier;
   while (true) {
     attempt.output.clear_staging();
     const Ending ending = supervise(job, *cluster, attempt);
     cluster.reset();
-    if (ending.is_worth_retrying && attempt.restarts < job.faults.max_restarts) {
+    const bool recurs = !ending.reported.empty() && ending.reported == earlier.reported &&
+                        ending.saved_step == earlier.saved_step;
+    if (recurs) console::note("That is the same error again, so there is no further restart.");
+    earlier = ending;
+    if (ending.is_worth_retrying && !recurs && attempt.restarts < job.faults.max_restarts) {
       console::note(fmt::format("Restart {} of at most {}.", ++attempt.restarts, job.faults.max_restarts));
       cluster = reassemble(job, checked);
     }
@@ -85,6 +101,10 @@ int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster,
       return ending.status;
     }
     attempt.resumed = find_checkpoint(attempt.output.path(), checked, job);
+    if (!attempt.resumed && ending.saved_step > 0) {
+      throw Error("the checkpoint of step {} is gone from {}. Put it back, and go on with --resume.",
+                  ending.saved_step, checkpoints.path().string());
+    }
     if (attempt.resumed)
       console::note(fmt::format("Going on from step {}.", attempt.resumed->manifest().step));
   }
@@ -102,12 +122,13 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
         "'max_restarts' does nothing where a cluster manager starts the ranks. Have it start the job again "
         "with --resume.");
   }
-  const CheckedJob checked =
-      job.command.empty()
-          ? check_training_job(job.config, job.topology, all_workers_are_here(job.topology, external))
-          : CheckedJob{describe_command(job)};
+  CheckedJob checked = job.command.empty() ? check_training_job(job.config, job.topology,
+                                                                all_workers_are_here(job.topology, external))
+                                           : CheckedJob{describe_command(job)};
   OutputFolder::check(job, options.earlier);
   OutputFolder::check_space(job, checked.checkpoint_bytes);
+  const JobIdentity files = identify_files(job);
+  checked.identity.insert(files.begin(), files.end());
   std::unique_ptr<CheckpointReader> resumed;
   if (options.earlier == OutputFolder::Earlier::kResume) {
     const std::string run = job.config["output"].text();
@@ -122,7 +143,7 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
   if (const int status = cluster->report_problems()) return status;
 
   const OutputFolder output(job, options.earlier, options.label);
-  Attempt attempt{output, std::move(resumed), 0, options.quiet};
+  Attempt attempt{output, std::move(resumed), files, 0, options.quiet};
   if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
   return run_attempts(job, checked, std::move(cluster), std::move(attempt));
 }

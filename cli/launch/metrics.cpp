@@ -98,6 +98,12 @@ double Metrics::samples_per_second() const {
 
 void Metrics::write_summary(double peak_rss_mib, int restarts) {
   Json summary;
+  // A finished run that is resumed takes no step, and keeps its figures.
+  if (total_ms_ == 0 && steps_ > 0 && std::filesystem::exists(folder_ / "summary.json")) {
+    if (const Json old = Json::parse(std::ifstream(folder_ / "summary.json"), nullptr, false);
+        old.contains("steps") && old["steps"] == steps_)
+      return;
+  }
   summary["steps"] = steps_;
   summary["samples_per_second"] = samples_per_second();
   summary["median_step_ms"] = to_microseconds(median(step_ms_));

@@ -98,7 +98,11 @@ class Supervisor {
     if (!failure_ && ranks_[0].outcome.kind == Outcome::Kind::kStopped) {
       failure_ = stopped_by_signal(checkpoints.is_behind() ? ", and could not save" : "");
     }
-    if (failure_) return {explain(*failure_), !failure_->would_recur && stop_signal_ == 0};
+    if (failure_) {
+      const bool has_own_words = failure_->rank && !failure_->only_a_consequence;
+      return {explain(*failure_), !failure_->would_recur && stop_signal_ == 0,
+              has_own_words ? ranks_[*failure_->rank].outcome.message : "", checkpoints.saved_step()};
+    }
     coordinator_.finish(peak_rss_mib);
     return {};
   }

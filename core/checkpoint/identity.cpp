@@ -21,8 +21,12 @@ void add_values(const Config& value, const std::string& key, JobIdentity& identi
   } else if (value.is_list()) {
     const std::vector<Config> items = value.items();
     identity["the length of " + key] = std::to_string(items.size());
-    for (std::size_t index = 0; index < items.size(); ++index)
-      add_values(items[index], fmt::format("{}.{}", key, index), identity);
+    for (std::size_t index = 0; index < items.size(); ++index) {
+      const std::string item = fmt::format("{}.{}", key, index);
+      // A layer's type is its only key, or all that there is of it.
+      if (items[index].is_map() && items[index].keys().size() == 1) identity[item] = items[index].keys()[0];
+      add_values(items[index], item, identity);
+    }
   } else {
     for (const std::string& name : value.keys()) add_values(value[name], key + "." + name, identity);
   }
@@ -70,7 +74,8 @@ void expect_same_job(const JobIdentity& saved, const JobIdentity& now, const std
   if (count == 0) return;
   if (count > kMostShown) differences += fmt::format("\n  and {} more", count - kMostShown);
   throw InputError(
-      "{0} is of another model or other data:{1}\nUndo that, or start a new run from its weights with --set "
+      "{0} is of another model or other data:{1}\nUndo that, or start a new run from its weights, without "
+      "--resume: --set "
       "model.weights={0}",
       checkpoint, differences);
 }

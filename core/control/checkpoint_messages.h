@@ -50,6 +50,12 @@ struct ShardDone {
   static auto fields(auto& m) { return std::tie(m.manifest, m.failure); }
 };
 
+// Until then a rank starts no further shard, so that unfinished checkpoints cannot pile up.
+struct SaveConcluded {
+  static constexpr std::uint8_t kType = 67;
+  static auto fields(auto& /*m*/) { return std::tie(); }
+};
+
 // From a rank that is not on the launching machine, for the checkpoint that the job goes on from.
 struct StateRequest {
   static constexpr std::uint8_t kType = 65;

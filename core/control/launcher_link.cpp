@@ -29,6 +29,8 @@ bool LauncherLink::handle(const Frame& frame) {
     const SaveOrder order = unpack<SaveOrder>(frame);
     orders_[order.step] = std::max(orders_[order.step], order.then_stop ? Order::save_and_stop : Order::save);
     held_ = false;
+  } else if (frame.type == SaveConcluded::kType) {
+    awaits_conclusion_ = false;
   } else if (frame.type == StateValues::kType) {
     values_ = unpack<StateValues>(frame).bytes;
   } else {
@@ -61,6 +63,10 @@ CheckpointLink::Order LauncherLink::after_step(std::int64_t step) {
 }
 
 void LauncherLink::append_to_shard(std::int64_t step, std::string_view bytes) {
+  if (std::unique_lock lock(mutex_); awaits_conclusion_) {
+    const activity::Wait wait([] { return "for the checkpoint before to be finished"; });
+    changed_.wait(lock, [&] { return !awaits_conclusion_; });
+  }
   shard_ ? shard_->append(step, bytes) : send(pack(ShardPart{step, std::string(bytes)}));
 }
 
@@ -68,6 +74,10 @@ void LauncherLink::finish_shard(Manifest manifest) {
   // The metrics must never lag behind a checkpoint.
   send_reports_();
   manifest.shards.at(0).file = shard_name_;
+  {
+    const std::lock_guard lock(mutex_);
+    awaits_conclusion_ = true;
+  }
   send(pack(ShardDone{manifest.to_json(), shard_ ? shard_->finish() : ""}));
 }
 

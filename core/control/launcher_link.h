@@ -42,6 +42,7 @@ class LauncherLink final : public CheckpointLink {
   std::condition_variable changed_;
   std::int64_t next_step_ = 1;
   bool held_ = false;
+  bool awaits_conclusion_ = false;
   std::map<std::int64_t, Order> orders_;
   std::optional<std::string> values_;
 };

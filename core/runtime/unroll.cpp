@@ -50,8 +50,10 @@ class Unroller {
  private:
   // A value that skips chunks is handed on by each chunk between.
   Values crossing_values(const Action& action) const {
-    const bool forward = action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_forward;
-    const bool above = action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_backward;
+    const bool forward =
+        action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_forward;
+    const bool above =
+        action.kind == Action::Kind::send_forward || action.kind == Action::Kind::receive_backward;
     const int below_boundary = above ? action.chunk : action.chunk - 1;
     std::set<ValueId> crossing;
     for (const Node& node : graph_.nodes) {
@@ -114,7 +116,8 @@ std::vector<Task> unroll(const Graph& graph, const Schedule& schedule, int micro
   std::vector<Task> tasks;
   for (const Action& action : schedule.actions) {
     Task::Kind kind = Task::Kind::node;
-    if (action.kind == Action::Kind::send_forward || action.kind == Action::Kind::send_backward) kind = Task::Kind::send;
+    if (action.kind == Action::Kind::send_forward || action.kind == Action::Kind::send_backward)
+      kind = Task::Kind::send;
     if (action.kind == Action::Kind::receive_forward || action.kind == Action::Kind::receive_backward)
       kind = Task::Kind::receive;
     for (const int subject : unroller.subjects(action))

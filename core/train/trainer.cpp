@@ -12,6 +12,7 @@
 #include "core/runtime/backends.h"
 #include "core/train/evaluation.h"
 #include "core/train/export.h"
+#include "core/train/remarks.h"
 #include "core/train/training_job.h"
 #include "core/train/worker_state.h"
 
@@ -166,6 +167,7 @@ CheckedJob check_training_job(const Config& job, const Topology& topology, bool 
                   job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(), setup.steps,
                   topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
                   device, checked.layout) +
+      remark_on_batch_norm(RankPlan(setup.job, setup.sample, 0), setup.parameters) +
       first_warnings(setup.data);
   checked.checkpoint_bytes =
       (WeightLayout(setup.parameters).bytes(DType::f32) + setup.job.optimizer.state_bytes(setup.parameters)) *

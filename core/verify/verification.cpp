@@ -5,6 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/io/atomic_file.h"
+#include "core/train/remarks.h"
 #include "core/verify/comparison.h"
 
 namespace trainrun {
@@ -113,12 +114,14 @@ class Verifier {
         fmt::format("The layout computes what one process does, in {} of {} steps compared.", steps, steps);
     if (!inexact_.empty())
       verdict = fmt::format("'{}' declares itself inexact, so these errors are no fault.", inexact_);
+    if (!inexact_.empty() && setup_.job.axes.size() > 1)
+      verdict += " To check the other strategies, verify the job without it.";
     if (!fault_.empty()) verdict = fmt::format("The layout is wrong: {}.", fault_);
     write_file_atomically(
         session_.artifact_folder() / (fault_.empty() ? kPassedReport : kFailedReport),
         fmt::format("Relative errors against one process, each step from the same weights:\n"
                     "step       loss  gradients       norm    weights  replicas\n{}{}\n",
-                    table_, verdict));
+                    table_, verdict + remark_on_batch_norm(worker_->plan(), setup_.parameters)));
   }
 
   Session& session_;

@@ -23,6 +23,9 @@ class Pipeline {
       throw std::runtime_error("'chunks' is for 'schedule: interleaved'. Set that, or leave it out.");
     }
     if (context.option_count("schedule_file") > 0) {
+      if (context.option_count("micro_batches") > 0 || context.text("schedule") != "1f1b") {
+        throw std::runtime_error("'schedule_file' replaces 'schedule' and 'micro_batches'. Leave those out.");
+      }
       timetable_ = read_timetable(context.text("schedule_file"), context.ranks());
       micro_batches = count_micro_batches(timetable_);
     }

@@ -75,7 +75,10 @@ Timetable read_timetable(const std::string& path, int ranks) {
 
   Timetable timetable;
   Coverage coverage;
-  std::ifstream file(path);
+  std::string text(bytes, ' ');
+  std::ifstream(path).read(text.data(), static_cast<std::streamsize>(bytes));
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::istringstream file(text);
   int number = 0;
   for (std::string line; std::getline(file, line);) {
     const std::string where = path + ":" + std::to_string(++number);

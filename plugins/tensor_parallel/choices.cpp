@@ -74,12 +74,14 @@ bool Choices::cuts_weight(const Node& node, const Factor& factor) const {
 std::string Choices::override_for(const Node& node) {
   const auto has_weight = [&](const Factor& factor) { return cuts_weight(node, factor); };
   if (!is_heavy(node) || std::ranges::none_of(node.factors, has_weight)) return {};
+  std::string asked;
   for (auto& [pattern, used] : pattern_used_) {
     if (fnmatch(pattern.second.c_str(), node.scope.c_str(), 0) != 0) continue;
     used = true;
-    return pattern.first;
+    // Options come in the order column, replicate, row.
+    if (asked != "replicate") asked = pattern.first;
   }
-  return {};
+  return asked;
 }
 
 // The factor along which the node's inputs are split already.

@@ -75,9 +75,10 @@ void parse_wire(std::string_view bytes) {
   Channel channel(std::move(file.descriptor));
   while (const std::optional<Frame> frame = channel.receive()) {
     unpack_as_one_of<Join, Assignment, StoreEntry, StoreRequest, Reports, Pulse, StopRequest, Outcome, Hold,
-                     Held, SaveOrder, ShardPart, ShardDone, StateRequest, StateValues, Hello, Prepare,
-                     Prepared, FilePart, Install, OpenPort, PortOpened, Probe, Probed, Start, Stop, Relay,
-                     RankOutput, RankStarted, RankEnded, Heartbeat, Goodbye, CopyPart, Warning>(*frame);
+                     Held, SaveOrder, ShardPart, ShardDone, SaveConcluded, StateRequest, StateValues, Hello,
+                     Prepare, Prepared, FilePart, Install, OpenPort, PortOpened, Probe, Probed, Start, Stop,
+                     Relay, RankOutput, RankStarted, RankEnded, Heartbeat, Goodbye, CopyPart, Warning>(
+        *frame);
   }
 }
 

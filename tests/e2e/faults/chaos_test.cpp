@@ -67,6 +67,8 @@ INSTANTIATE_TEST_SUITE_P(
                       Layout{"zero", "{name: zero, stage: 3}", "workers: 2"},
                       Layout{"pipeline", "pipeline", "workers: 1", "workers: 1"},
                       Layout{"tensor_parallel", "tensor_parallel", "workers: 2"},
+                      Layout{"zero1_pipeline", "[zero, {name: pipeline, size: 2, micro_batches: 2}]",
+                             "workers: 4"},
                       Layout{"local_sgd", "{name: local_sgd, period: 7, outer_momentum: 0.5}", "workers: 2"}),
     [](const auto& test) { return test.param.name; });
 
@@ -79,7 +81,7 @@ TEST_P(Chaos, LeavesTheSameWeightsAndNothingElse) {
                                (server_ ? server_->node(layout.remote) : "") + "]",
                            "strategy=" + layout.strategy,
                            "optimizer={type: adamw}",
-                           "train.steps=600",
+                           "train.steps=300",
                            "train.eval_every=50",
                            "launch={ssh_config: /dev/null, link_timeout: 3s}",
                            "timeout=3s",

@@ -132,6 +132,30 @@ TEST(Restarts, StartACommandAgainButNeverRetryBadData) {
   EXPECT_THAT(result.err, AllOf(HasSubstr("is NaN"), Not(HasSubstr("Restart"))));
 }
 
+TEST(Restarts, GiveUpOnAnErrorThatComesAgain) {
+  const ProcessResult result = TinyJob(TinyModel::mlp).run({"max_restarts=5", "optimizer.lr=1e30"}).process;
+  EXPECT_THAT(result.err, AllOf(HasSubstr("the same error again"), Not(HasSubstr("Restart 2"))));
+}
+
+TEST(Restarts, NeverStartAfreshOnceThereWasACheckpoint) {
+  const TinyJob job(TinyModel::mlp);
+  RunningJob running(job, endless(2) + Words{"max_restarts=1", "checkpoint.every=2",
+                                             "strategy={name: awkward, from_step: 4, sleep_ms: 1000000}"});
+  ASSERT_TRUE(eventually([&] { return checkpoints_of(running.folder()) == Words{"step-2"}; }));
+  fs::rename(running.folder() / "checkpoints", running.folder() / "elsewhere");
+  ::kill(running.pid_of(1), SIGKILL);
+  EXPECT_THAT(running.finish().process.err, HasSubstr("the checkpoint of step 2 is gone"));
+}
+
+TEST(Checkpoints, DoNotPileUpUnfinished) {
+  const TinyJob job(TinyModel::mlp);
+  RunningJob running(job, endless(2) + Words{"checkpoint={every: 1, keep: 1}"});
+  ASSERT_TRUE(running.wait_for_step(60));
+  running.launcher().signal(SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  EXPECT_LE(checkpoints_of(running.folder()).size(), 2);
+}
+
 Overrides with_remote(const SshServer& server) {
   return {"launch={ssh_config: /dev/null, rejoin_timeout: 0.5s}",
           "nodes=[" + server.node("workers: 2") + ", {host: localhost, workers: 1}]",

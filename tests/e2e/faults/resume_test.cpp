@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "core/io/npy.h"
 #include "tests/e2e/faults/runs.h"
 
 namespace trainrun::testing {
@@ -113,6 +114,32 @@ TEST(Resume, RefusesAnotherModelOrOtherDataWithTheDifference) {
                 fs::copy_options::overwrite_existing);
   EXPECT_THAT(refusal({}), HasSubstr("the number of training samples was 47, and is now 13"));
   EXPECT_EQ(read_text(run / "job.yml") + read_text(run / "metrics.jsonl"), before);
+}
+
+TEST(Resume, NoticesAnotherKindOfLayerAndOneChangedValueInALargeFile) {
+  TinyJob job(TinyModel::cnn);
+  std::vector<float> inputs(5000 * 330, 1);
+  write_npy(job.folder() / "train_x.npy", {5000, 3, 11, 10}, inputs);
+  write_npy(job.folder() / "train_y.npy", {5000}, std::vector<std::int32_t>(5000));
+  const fs::path run = job.run({"train.steps=1"}).folder;
+  EXPECT_THAT(resume(run, {"model.layers.2=null", "model.layers.2={max_pool: 2}"}).process.err,
+              HasSubstr("model.layers.2 was avg_pool, and is now max_pool"));
+  inputs[20000] = 2;
+  write_npy(job.folder() / "train_x.npy", {5000, 3, 11, 10}, inputs);
+  EXPECT_THAT(resume(run).process.err, HasSubstr("the training files' checksum was"));
+}
+
+TEST(Resume, KeepsWhatTheRunStartedFromAndItsSummary) {
+  TinyJob job(TinyModel::mlp);
+  const std::string weights = job.run().folder / "model.safetensors";
+  const fs::path run = job.run({"model.weights=" + weights}).folder;
+  const std::string before = read_text(run / "job.yml") + read_text(run / "summary.json");
+  EXPECT_THAT(resume(run).process.err, HasSubstr("No step was left"));
+  EXPECT_EQ(read_text(run / "job.yml") + read_text(run / "summary.json"), before);
+  EXPECT_THAT(resume(run, {"model.weights=other.safetensors"}).process.err,
+              HasSubstr("cannot change under --resume"));
+  fs::remove(weights);
+  EXPECT_EQ(resume(run, {"train.steps=11"}).process.status, 0);
 }
 
 TEST(Checkpoints, KeepTheLastFewAndTheBest) {

@@ -52,7 +52,7 @@ TEST(Pipeline, RefusesASchedulesFaults) {
   TinyJob job(TinyModel::mlp);
   const auto refused = [&](const std::string& text) { return refusal(job, 2, with_schedule(job, text)); };
   EXPECT_THAT(refused("F0 B0 F1 B1\nF1 F0 B0 B1\n"), HasSubstr("deadlock: rank 0 cannot run 0B0 before 1B0"));
-  EXPECT_THAT(refused("F0 B0\nF0 I0\n"), HasSubstr("1W0 is missing"));
+  EXPECT_THAT(refused("F0 B0\rF0 I0\r"), HasSubstr("1W0 is missing"));
   EXPECT_THAT(refused("F0 B0\nF0 F0 B0\n"), HasSubstr("schedule.txt:2: 1F0 repeats"));
   EXPECT_THAT(refused("F0 X0\nF0 B0\n"), HasSubstr("schedule.txt:1: 'X0' is not an action"));
   EXPECT_THAT(refused("F0 B0\n"), HasSubstr("1 lines of actions for 2 ranks"));
@@ -69,7 +69,8 @@ TEST(TensorParallel, FollowsOverrides) {
   expect_match(
       TinyModel::gpt2, 2,
       "{name: tensor_parallel, row: ['*.c_fc'], column: ['*.mlp.c_proj'], replicate: ['*.1.attn.c_*']}");
-  expect_match(TinyModel::llama, 3, "{name: tensor_parallel, replicate: [lm_head, '*.up_proj']}");
+  expect_match(TinyModel::llama, 3,
+               "{name: tensor_parallel, replicate: [lm_head, '*.up_proj'], column: ['*']}");
 }
 
 TEST(TensorParallel, RefusesWithTheSizesThatWouldWork) {
@@ -85,6 +86,8 @@ TEST(Strategies, KeepBatchNormRight) {
     expect_match(TinyModel::resnet, 3, strategy, {"train.micro_batch_size=6"});
   }
   expect_match(TinyModel::resnet, 3, "{name: zero, stage: 3}");
+  EXPECT_THAT(TinyJob(TinyModel::resnet).run({on_nodes({2}), "strategy=pipeline"}).process.err,
+              HasSubstr("batch norm sees only 2 of"));
 }
 
 TEST(Strategies, HandleFrozenWeightsAndRecomputation) {
