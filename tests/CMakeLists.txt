@@ -13,7 +13,7 @@ target_compile_definitions(test_support PRIVATE
 
 # What the program loads in tests, and what with_test_modules() in support/jobs.h points it to.
 add_custom_target(test_modules)
-add_library(backend_delayed MODULE backends/delayed.cpp)
+add_library(backend_delayed MODULE backends/delayed.cpp backends/recording.cpp)
 target_link_libraries(backend_delayed PRIVATE trainrun_cpu)
 set_target_properties(backend_delayed PROPERTIES PREFIX "" OUTPUT_NAME delayed LIBRARY_OUTPUT_DIRECTORY backends)
 add_dependencies(test_modules backend_delayed plugins make_clicks)

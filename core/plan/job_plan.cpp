@@ -50,7 +50,7 @@ SampleSpec find_sample(const JobSpec& job, const Shape& given) {
 std::unique_ptr<Device> open_if_here(const Config& device) {
   const std::vector<std::string> known = backend_names();
   try {
-    return load_backend(settle_device(device)).open({});
+    return load_backend(settle_device(device).name).open({});
   } catch (const InputError&) {
     if (std::ranges::count(known, device.text()) == 0) throw;
     return nullptr;

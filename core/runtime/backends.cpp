@@ -37,18 +37,20 @@ std::string read_device(const Config& device) {
   return device.choice_or("auto", choices);
 }
 
-std::string settle_device(const Config& device) {
+SettledDevice settle_device(const Config& device, int devices_needed) {
   const std::string asked = read_device(device);
-  std::string chosen = asked == "auto" ? kPreferredBackend : asked;
+  SettledDevice settled{asked == "auto" ? kPreferredBackend : asked, ""};
   try {
-    load_backend(chosen);
+    const Accelerator& accelerator = load_backend(settled.name);
+    accelerator.open({.index = devices_needed - 1});
+    if (asked == "auto") settled.remark = "\nThe device is cuda: " + accelerator.devices().at(0).name + ".";
   } catch (const std::runtime_error& error) {
     if (asked != "auto")
       device.fail(fmt::format("is {}, but {}. Use 'device: cpu' or 'auto'.", asked, error.what()));
-    chosen = "cpu";
+    settled = {"cpu", fmt::format("\nThe device is cpu, since {}.", error.what())};
   }
-  device.set_text(chosen);
-  return chosen;
+  device.set_text(settled.name);
+  return settled;
 }
 
 }  // namespace trainrun

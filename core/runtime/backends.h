@@ -19,7 +19,14 @@ inline constexpr const char* kPreferredBackend = "cuda";
 
 // Reads the job's `device`: a back end, or "auto".
 std::string read_device(const Config& device);
-// The same for this machine's devices: refuses a back end that has none, and replaces `auto` with its choice.
-std::string settle_device(const Config& device);
+
+struct SettledDevice {
+  std::string name;
+  std::string remark;  // for `auto`, a further line that says what it chose and why
+};
+
+// The same for this machine's devices: refuses a back end that has too few, and replaces `auto` with its
+// choice.
+SettledDevice settle_device(const Config& device, int devices_needed = 1);
 
 }  // namespace trainrun

@@ -7,7 +7,7 @@ namespace trainrun {
 
 TrainSettings::TrainSettings(const Config& section) {
   section.expect_keys({"batch_size", "micro_batch_size", "epochs", "steps", "eval_every", "seed",
-                       "clip_grad_norm", "precision", "recompute", "threads"});
+                       "clip_grad_norm", "precision", "tf32", "recompute", "replay", "threads"});
   constexpr Config::Bounds kCount{0, kSize.max};
   batch_size = section["batch_size"].integer_or(32, kSize);
   if (section["micro_batch_size"].present()) micro_batch_size = section["micro_batch_size"].integer(kSize);
@@ -22,7 +22,9 @@ TrainSettings::TrainSettings(const Config& section) {
   seed = section["seed"].integer_or(1, kNonNegative);
   clip_grad_norm = section["clip_grad_norm"].number_or(0, kNonNegative);
   precision = section["precision"].choice_or("fp32", {"fp32", "bf16"}) == "bf16" ? DType::bf16 : DType::f32;
+  tf32 = section["tf32"].flag_or(false);
   recompute = section["recompute"].flag_or(false);
+  replay = section["replay"].flag_or(true);
 }
 
 JobSpec::JobSpec(const Config& job, Topology nodes)

@@ -24,7 +24,9 @@ struct TrainSettings {
   std::uint64_t seed = 0;
   double clip_grad_norm = 0;
   DType precision = DType::f32;
+  bool tf32 = false;
   bool recompute = false;
+  bool replay = false;
 
   explicit TrainSettings(const Config& section);
 };

@@ -153,7 +153,11 @@ Config::Names training_keys() {
 
 CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here) {
   read_device(job["device"]);
-  const std::string device = devices_are_here ? " on " + settle_device(job["device"]) : "";
+  // A node that lists its devices may share them.
+  int devices_needed = 0;
+  for (const TopologyNode& node : topology.nodes) devices_needed += node.devices.empty() ? node.workers : 0;
+  const SettledDevice device =
+      devices_are_here ? settle_device(job["device"], std::max(devices_needed, 1)) : SettledDevice();
   const TrainingJob setup(job, topology);
   setup.job.model->artifacts();
   // The strategies' own checks need no more than the first and the last rank's share.
@@ -166,8 +170,8 @@ CheckedJob check_training_job(const Config& job, const Topology& topology, bool 
       fmt::format("Training {} ({} parameters) on {} samples for {} steps: {}{} ({})",
                   job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(), setup.steps,
                   topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
-                  device, checked.layout) +
-      remark_on_batch_norm(RankPlan(setup.job, setup.sample, 0), setup.parameters) +
+                  devices_are_here ? " on " + device.name : "", checked.layout) +
+      device.remark + remark_on_batch_norm(RankPlan(setup.job, setup.sample, 0), setup.parameters) +
       first_warnings(setup.data);
   checked.checkpoint_bytes =
       (WeightLayout(setup.parameters).bytes(DType::f32) + setup.job.optimizer.state_bytes(setup.parameters)) *

@@ -26,6 +26,11 @@ void check_memory(const MemoryNeeds& needs, const Device& device, int rank) {
           : "Choose a strategy that splits the model over more workers, or freeze a part of it.");
 }
 
+bool is_replayable(const JobSpec& job) {
+  return job.settings.replay &&
+         std::ranges::all_of(job.axes, [](const Axis& axis) { return axis.has(TRAINRUN_REPLAYABLE); });
+}
+
 }  // namespace
 
 Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions& options)
@@ -33,8 +38,9 @@ Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions
       block_(plan_.block()),
       loader_threads_(std::min(options.resources.threads, 4)) {
   const Resources& resources = options.resources;
-  auto device = load_backend(job.config["device"].text())
-                    .open({resources.device_index, resources.threads, resources.spare_cores});
+  auto device =
+      load_backend(job.config["device"].text())
+          .open({resources.device_index, resources.threads, resources.spare_cores, job.settings.tf32});
   if (!device->supports(job.settings.precision)) {
     job.config["train"]["precision"].fail("is not supported by this device. Use fp32.");
   }
@@ -163,13 +169,16 @@ void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, 
 
   step_resources_.step = step;
   step_resources_.what_follows = outlook.what_follows;
-  enqueue_step();
-  pending.plugin_metrics = std::exchange(step_resources_.metrics, {});
+  // The first step makes kernels and connections on the way, which a recording may not.
+  if (begun_ == 2 && is_replayable(plan_.job())) replay_step_ = compute.capture([this] { enqueue_step(); });
+  replay_step_ ? replay_step_() : enqueue_step();
+  pending.plugin_metrics = step_resources_.metrics;
   compute.copy(pending.totals, memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
   compute.record(*pending.done);
 }
 
 void Worker::enqueue_step() {
+  step_resources_.metrics.clear();
   train_executor_->enqueue([&](int bucket) {
     const auto& strategies = plan_.strategies();
     for (auto inner = strategies.rbegin(); inner != strategies.rend(); ++inner) {

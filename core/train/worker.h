@@ -94,6 +94,7 @@ class Worker {
   std::optional<Optimizer> optimizer_;
   bool strategies_update_ = false;
   StepResources step_resources_;
+  std::function<void()> replay_step_;
   std::vector<std::byte*> training_slots_, evaluation_slots_;
   std::vector<PendingStep> pending_;
   std::int64_t begun_ = 0, finished_ = 0;

@@ -1,6 +1,6 @@
 // An accelerator for tests: the CPU's kernels on streams that really run behind the host and stall at random,
 // so that a missing event or a buffer reused too early changes the result. TRAINRUN_DELAY_SEED picks the
-// stalls.
+// stalls. It records and replays steps as a GPU does.
 
 #include <atomic>
 #include <chrono>
@@ -11,6 +11,7 @@
 #include "kernels/cpu/cpu_accelerator.h"
 #include "kernels/cpu/streams.h"
 #include "kernels/philox.h"
+#include "tests/backends/recording.h"
 
 namespace trainrun {
 namespace {
@@ -47,6 +48,7 @@ class DelayedDevice final : public Device {
   bool supports(DType dtype) const override { return cpu_->supports(dtype); }
 
   Memory allocate(std::size_t bytes, MemoryKind kind) override {
+    recorder_.forbid("allocating");
     Memory memory = cpu_->allocate(bytes, kind);
     std::memset(memory.get(), 0xFF, bytes);  // NaN in every floating type
     return memory;
@@ -55,10 +57,15 @@ class DelayedDevice final : public Device {
 
   std::unique_ptr<Stream> make_stream(StreamUse use) override {
     // The compute stream has many more pieces of work, so each stream stalls about as often in a step.
-    return cpu::make_thread_stream(Stalls{key_, streams_++, use == StreamUse::compute ? 48U : 2U});
+    return recorder_.make_stream([this, use] {
+      return cpu::make_thread_stream(Stalls{key_, streams_++, use == StreamUse::compute ? 48U : 2U});
+    });
   }
-  std::unique_ptr<Event> make_event() override { return cpu_->make_event(); }
-  std::unique_ptr<Kernel> make_kernel(const KernelSpec& spec) override { return cpu_->make_kernel(spec); }
+  std::unique_ptr<Event> make_event() override { return recorder_.make_event(); }
+  std::unique_ptr<Kernel> make_kernel(const KernelSpec& spec) override {
+    recorder_.forbid("making a kernel");
+    return cpu_->make_kernel(spec);
+  }
 
   std::unique_ptr<Communicator> connect(const GroupRendezvous& group) override {
     // Ranks stall at different times.
@@ -70,6 +77,7 @@ class DelayedDevice final : public Device {
   std::unique_ptr<Device> cpu_;
   Key key_ = std::make_shared<std::atomic<std::uint64_t>>(chosen_seed());
   std::uint64_t streams_ = 0;
+  Recorder recorder_;
 };
 
 class DelayedAccelerator final : public Accelerator {
