@@ -8,3 +8,4 @@ target_include_directories(trainrun_accelerator PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(trainrun_accelerator PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(cpu)
+add_subdirectory(cuda)

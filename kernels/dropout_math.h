@@ -19,8 +19,11 @@ struct DropoutMask {
   TRAINRUN_PORTABLE PhiloxBlock block_of(std::int64_t index, std::int32_t step) const {
     return philox(key, static_cast<std::uint64_t>(index) / 4, static_cast<std::uint64_t>(step));
   }
+  TRAINRUN_PORTABLE float factor(std::uint32_t word) const {
+    return unit_interval(word) < rate ? 0.0F : 1 / (1 - rate);
+  }
   TRAINRUN_PORTABLE float factor(const PhiloxBlock& block, std::int64_t index) const {
-    return unit_interval(block.word[index & 3]) < rate ? 0.0F : 1 / (1 - rate);
+    return factor(block.word[index & 3]);
   }
 };
 

@@ -47,6 +47,10 @@ configure() {
   shift
   # A folder that was configured by hand keeps its generator.
   [[ ! -f $folder/CMakeCache.txt ]] || generator=()
+  # No Debian package has the headers of cuDNN's C++ front end.
+  if [[ " $* " != *" -DTRAINRUN_CUDA=OFF "* ]] && PATH=$PATH:${CUDA_PATH:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v nvcc >/dev/null; then
+    make_environment "$cache/cuda-env" "$root/scripts/requirements-cuda.txt"
+  fi
   cmake -S "$root" -B "$folder" "${generator[@]}" --no-warn-unused-cli "$@" >/dev/null
 }
 

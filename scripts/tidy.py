@@ -1,7 +1,7 @@
 """Runs clang-tidy in parallel, and skips each source that has passed before with the same inputs.
 
 A header is checked through the sources that include it. This clang cannot parse CUDA's headers, so a .cu file
-is compiled by nvcc with warnings as errors instead.
+is checked as the tests compile it for the host.
 """
 
 import argparse
@@ -67,6 +67,8 @@ def read_sources(build: Path) -> dict[str, Source]:
     sources = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
+        if Path(words[0]).name == "nvcc":
+            continue
         output = words.index("-o")
         del words[output : output + 2]
         name = name_of(Path(entry["file"]))
@@ -110,12 +112,7 @@ class Checker:
         clean = self.record(source, inputs, "clean") if inputs else None
         if clean and clean.exists():
             return "unchanged"
-        if source.name.endswith(".cu"):
-            with tempfile.TemporaryDirectory() as scratch:
-                strict = ["-Werror", "all-warnings", "-o", f"{scratch}/out.o"]
-                result = run([*source.compiler, *strict], source.folder)
-        else:
-            result = run([*self.command, source.name], ROOT)
+        result = run([*self.command, source.name], ROOT)
         if result.returncode != 0:
             print(f"{source.name}:\n{result.stdout}{result.stderr}", flush=True)
             return "failed"
@@ -140,7 +137,7 @@ def main() -> int:
         path = Path(name)
         if path.suffix not in SOURCE_SUFFIXES:
             continue
-        if path.suffix == ".cu" or "cuda" in path.parts:
+        if "nvidia" in path.parts:
             print(f"{name}: not checked, since it is not built without the CUDA toolkit")
         else:
             sources[name] = Source(name, ROOT, [])  # clang-tidy borrows the flags of a file nearby

@@ -8,8 +8,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC trainrun_core GTest::gtest GTest::gmock nlohmann_json::nlohmann_json)
-target_compile_definitions(test_support PRIVATE
-  TRAINRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TRAINRUN_BUILD_DIR="${PROJECT_BINARY_DIR}")
+target_compile_definitions(test_support PRIVATE TRAINRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # What the program loads in tests, and what with_test_modules() in support/jobs.h points it to.
 add_custom_target(test_modules)
@@ -28,6 +27,8 @@ endforeach()
 file(GLOB_RECURSE test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(TRANSFORM test_files REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+list(FILTER folders EXCLUDE REGEX "^kernels(/nvidia)?$")
+add_subdirectory(kernels)
 foreach(folder IN LISTS folders)
   string(REPLACE "/" "_" name ${folder}_test)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)

@@ -10,8 +10,8 @@
 namespace trainrun::cpu {
 namespace {
 
-Routine look_up(const KernelSpec& spec) {
-  static const Registry registry = [] {
+const Registry& registry() {
+  static const Registry filled = [] {
     Registry all;
     for (const auto add :
          {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels, add_elementwise_kernels,
@@ -21,8 +21,12 @@ Routine look_up(const KernelSpec& spec) {
     }
     return all;
   }();
-  const auto found = registry.find(spec.name);
-  if (found == registry.end()) throw std::runtime_error("the CPU has no kernel " + spec.to_string());
+  return filled;
+}
+
+Routine look_up(const KernelSpec& spec) {
+  const auto found = registry().find(spec.name);
+  if (found == registry().end()) throw std::runtime_error("the CPU has no kernel " + spec.to_string());
   return found->second(spec);
 }
 
@@ -73,6 +77,12 @@ Routine through_fp32(const KernelSpec& spec) {
 }
 
 }  // namespace
+
+std::vector<std::string> kernel_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, make] : registry()) names.push_back(name);
+  return names;
+}
 
 CpuKernel::CpuKernel(const KernelSpec& spec, int threads)
     : inputs_(spec.inputs.size()), outputs_(spec.outputs.size()), threads_(threads) {

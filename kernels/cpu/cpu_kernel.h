@@ -56,6 +56,8 @@ void add_pooling_kernels(Registry& registry);
 void add_sequence_kernels(Registry& registry);
 void add_sparse_kernels(Registry& registry);
 
+std::vector<std::string> kernel_names();
+
 class CpuKernel final : public Kernel {
  public:
   CpuKernel(const KernelSpec& spec, int threads);

@@ -10,7 +10,10 @@ namespace trainrun::testing {
 
 std::filesystem::path source_dir() { return TRAINRUN_SOURCE_DIR; }
 
-std::filesystem::path build_dir() { return TRAINRUN_BUILD_DIR; }
+// Test programs are in its tests/, wherever it has been moved.
+std::filesystem::path build_dir() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
 
 std::string read_text(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);

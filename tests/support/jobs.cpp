@@ -139,7 +139,9 @@ void read_metrics(JobResult& result) {
 }
 
 ProcessOptions with_test_modules() {
-  return {.environment = {{"TRAINRUN_BACKEND_PATH", build_dir() / "tests/backends"},
+  const char* inherited = std::getenv("TRAINRUN_BACKEND_PATH");
+  return {.environment = {{"TRAINRUN_BACKEND_PATH", (build_dir() / "tests/backends:").string() +
+                                                        (inherited != nullptr ? inherited : "")},
                           {"TRAINRUN_PLUGIN_PATH", build_dir() / "tests/plugins"}}};
 }
 

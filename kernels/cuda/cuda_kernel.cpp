@@ -1,0 +1,31 @@
+#include "kernels/cuda/cuda_kernel.h"
+
+#include <stdexcept>
+
+namespace trainrun::cuda {
+
+void refuse(const KernelSpec& spec, const std::string& reason) {
+  throw std::runtime_error("CUDA cannot run " + spec.to_string() + ": " + reason);
+}
+
+void Launch::expect(const TensorSpec& operand, DType dtype) const {
+  if (operand.dtype != dtype) refuse(spec_, "its operands mix precisions");
+}
+
+CudaKernel::CudaKernel(KernelSpec spec, Platform& platform) : spec_(std::move(spec)) {
+  static const Registry registry = [] {
+    Registry all;
+    for (const auto add :
+         {add_attention_kernels, add_batch_norm_kernels, add_convolution_kernels, add_elementwise_kernels,
+          add_embedding_kernels, add_layout_kernels, add_loss_kernels, add_matmul_kernels, add_norm_kernels,
+          add_optimizer_kernels, add_pooling_kernels, add_sequence_kernels, add_sparse_kernels}) {
+      add(all);
+    }
+    return all;
+  }();
+  const auto found = registry.find(spec_.name);
+  if (found == registry.end()) refuse(spec_, "there is no such kernel");
+  routine_ = found->second(spec_, platform);
+}
+
+}  // namespace trainrun::cuda

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "kernels/accelerator.h"
+#include "kernels/cuda/nvidia/handles.h"
+#include "kernels/cuda/nvidia/peers.h"
+
+namespace trainrun::cuda {
+
+// What a device's memory, streams and communicators share, and keep alive.
+class Gpu : public std::enable_shared_from_this<Gpu> {
+ public:
+  explicit Gpu(int index) : index_(index) {}
+
+  // Makes it the calling thread's GPU.
+  void use() const { check(cudaSetDevice(index_), "to select the GPU"); }
+  Peers& peers() { return peers_; }
+
+  Memory allocate(std::size_t bytes, MemoryKind kind);
+  MemoryStatistics memory_statistics() const;
+
+ private:
+  int index_;
+  Peers peers_;
+  std::atomic<std::size_t> allocated_ = 0;
+  std::size_t peak_ = 0;
+};
+
+std::unique_ptr<Stream> make_stream(std::shared_ptr<Gpu> gpu, StreamUse use);
+std::unique_ptr<Event> make_event(std::shared_ptr<Gpu> gpu);
+cudaStream_t handle_of(Stream& stream);
+
+}  // namespace trainrun::cuda

@@ -1,0 +1,190 @@
+#include <exception>
+#include <mutex>
+
+#include "kernels/cuda/cuda_kernel.h"
+#include "kernels/cuda/nvidia/gpu.h"
+
+namespace trainrun::cuda {
+namespace {
+
+// Runs the functions of Stream::call. After one has thrown, the rest are skipped, and every wait throws.
+class HostCalls {
+ public:
+  void run(const std::function<void()>& function) noexcept {
+    const std::lock_guard lock(running_);
+    if (stopped_) return;
+    try {
+      function();
+    } catch (...) {
+      failure_ = std::current_exception();
+      failed_ = true;
+      stopped_ = true;
+    }
+  }
+
+  // For when what they refer to is about to go, and the GPU cannot be waited for.
+  void stop() {
+    const std::lock_guard lock(running_);
+    stopped_ = true;
+  }
+
+  void rethrow() const {
+    if (failed_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  std::mutex running_;
+  bool stopped_ = false;
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_ = false;
+};
+
+// One for all streams: they wait for one another, and a failure ends the process.
+HostCalls host_calls;
+
+// A graph runs its functions again and again, so those are never freed.
+template <bool kRepeats>
+void CUDART_CB run_host_call(void* argument) {
+  auto* function = static_cast<std::function<void()>*>(argument);
+  host_calls.run(*function);
+  if (!kRepeats) delete function;
+}
+
+void wait_for(Gpu& gpu, const std::function<cudaError_t()>& query) {
+  gpu.use();
+  gpu.peers().wait_until([&] {
+    const cudaError_t status = query();
+    if (status != cudaErrorNotReady) check(status, "while the GPU worked");
+    return status == cudaSuccess;
+  });
+  // Or the next launch would take "not ready" for its own failure.
+  cudaGetLastError();
+  host_calls.rethrow();
+}
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {
+    gpu_->use();
+    check(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming), "to make an event");
+  }
+  ~CudaEvent() override { cudaEventDestroy(handle_); }
+
+  void synchronize() override {
+    wait_for(*gpu_, [&] { return cudaEventQuery(handle_); });
+  }
+  cudaEvent_t handle() const { return handle_; }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  cudaEvent_t handle_ = nullptr;
+};
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(std::shared_ptr<Gpu> gpu, StreamUse use) : gpu_(std::move(gpu)) {
+    gpu_->use();
+    int least = 0;
+    int greatest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "to read the priorities of streams");
+    // A collective needs few multiprocessors, and overlaps backward only if it gets them at once.
+    const int priority = use == StreamUse::compute ? least : greatest;
+    check(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, priority), "to make a stream");
+  }
+
+  ~CudaStream() override {
+    Peers& peers = gpu_->peers();
+    if (std::uncaught_exceptions() > 0) peers.abandon();
+    try {
+      if (!peers.abandoned()) synchronize();
+    } catch (const std::exception&) {
+      peers.abandon();
+    }
+    if (peers.abandoned()) {
+      host_calls.stop();
+      return;
+    }
+    // NCCL keeps a communicator until the graphs that use it are gone.
+    for (cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
+    cudaStreamDestroy(handle_);
+  }
+
+  cudaStream_t handle() const {
+    gpu_->use();
+    return handle_;
+  }
+
+  void launch(Kernel& kernel, void* const* buffers) override {
+    static_cast<CudaKernel&>(kernel).run(buffers, handle());
+    check(cudaGetLastError(), "to launch a kernel");
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    if (bytes == 0 || target == source) return;
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, handle()), "to copy");
+  }
+
+  void zero(void* target, std::size_t bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(target, 0, bytes, handle()), "to zero memory");
+  }
+
+  void call(std::function<void()> function) override {
+    host_calls.rethrow();
+    cudaStreamCaptureStatus status{};
+    check(cudaStreamIsCapturing(handle(), &status), "to ask about a stream");
+    const cudaHostFn_t run =
+        status == cudaStreamCaptureStatusNone ? run_host_call<false> : run_host_call<true>;
+    check(cudaLaunchHostFunc(handle_, run, new std::function(std::move(function))),
+          "to enqueue a host function");
+  }
+
+  void record(Event& event) override {
+    check(cudaEventRecord(static_cast<CudaEvent&>(event).handle(), handle()), "to record an event");
+  }
+
+  void wait(Event& event) override {
+    check(cudaStreamWaitEvent(handle(), static_cast<CudaEvent&>(event).handle()), "to wait for an event");
+  }
+
+  void synchronize() override {
+    wait_for(*gpu_, [&] { return cudaStreamQuery(handle_); });
+  }
+
+  std::function<void()> capture(const std::function<void()>& enqueue) override {
+    constexpr const char* kDoing = "to record the step as a graph, which 'train.replay: false' avoids";
+    // Relaxed, since NCCL's own threads call CUDA meanwhile.
+    check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), kDoing);
+    cudaGraph_t graph = nullptr;
+    try {
+      enqueue();
+    } catch (const std::runtime_error& error) {
+      cudaStreamEndCapture(handle_, &graph);
+      throw std::runtime_error(fmt::format("failed {}: {}", kDoing, error.what()));
+    }
+    check(cudaStreamEndCapture(handle_, &graph), kDoing);
+    const Shared<cudaGraph_t> recorded(graph, cudaGraphDestroy);
+    cudaGraphExec_t ready = nullptr;
+    check(cudaGraphInstantiateWithFlags(&ready, graph, cudaGraphInstantiateFlagUseNodePriority), kDoing);
+    graphs_.push_back(ready);
+    return [this, ready] { check(cudaGraphLaunch(ready, handle()), "to replay the step"); };
+  }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  cudaStream_t handle_ = nullptr;
+  std::vector<cudaGraphExec_t> graphs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> make_stream(std::shared_ptr<Gpu> gpu, StreamUse use) {
+  return std::make_unique<CudaStream>(std::move(gpu), use);
+}
+
+std::unique_ptr<Event> make_event(std::shared_ptr<Gpu> gpu) {
+  return std::make_unique<CudaEvent>(std::move(gpu));
+}
+
+cudaStream_t handle_of(Stream& stream) { return static_cast<CudaStream&>(stream).handle(); }
+
+}  // namespace trainrun::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+// What only nvcc can compile. The host emulation of the tests declares the same names.
+#ifdef __CUDACC__
+
+#include <cstdint>
+
+#include "kernels/bfloat16.h"
+
+namespace trainrun::cuda {
+
+template <typename... Parameters>
+void start_grid(void* stream, unsigned blocks, unsigned threads, void (*kernel)(Parameters...),
+                Parameters... arguments) {
+  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+}
+
+__device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  std::uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return to_bfloat16(low).bits | static_cast<std::uint32_t>(to_bfloat16(high).bits) << 16;
+#endif
+}
+
+__device__ __forceinline__ float rough_exp(float x) { return __expf(x); }
+__device__ __forceinline__ float rough_inverse(float x) { return __fdividef(1, x); }
+
+}  // namespace trainrun::cuda
+
+#endif

@@ -1,0 +1,82 @@
+#include "kernels/cuda/ops/packs.cuh"
+#include "kernels/step_state.h"
+
+namespace trainrun::cuda {
+namespace {
+
+void positions(const Launch& io) {
+  const BatchState* batch = io.in<BatchState>(0);
+  std::int32_t* y = io.out<std::int32_t>(0);
+  for_each_pack<1>(io, [=] __device__(Index at) { y[at] = batch->position + static_cast<std::int32_t>(at); });
+}
+
+Routine rotary_angles(const KernelSpec& spec, Platform& platform) {
+  const std::vector<double> exact = spec.attributes.reals("frequencies");
+  const auto table = upload(platform, std::vector<float>(exact.begin(), exact.end()));
+  const Index half = std::ssize(exact);
+  const float amplitude = spec.attributes.real32("amplitude");
+  return {[=](const Launch& io) {
+    const float* frequencies = table.get();
+    const std::int32_t* places = io.in<std::int32_t>(0);
+    float* y = io.out<float>(0);
+    for_each(io, io.spec().inputs[0].count() * half, [=] __device__(Index pair) {
+      const Index item = pair / half;
+      const float angle = static_cast<float>(places[item]) * frequencies[pair % half];
+      y[pair + item * half] = amplitude * cosf(angle);
+      y[pair + item * half + half] = amplitude * sinf(angle);
+    });
+  }};
+}
+
+template <typename T, int N>
+struct Rotary {
+  static Routine make(const KernelSpec& spec) {
+    const Index length = spec.inputs[1].rows();
+    const Index half = spec.inputs[1].columns() / 2;
+    const Index half_row = spec.inputs[0].columns() / 2;
+    const float direction = spec.attributes.flag("inverse") ? -1 : 1;
+    return {[=](const Launch& io) {
+      const T* x = io.in<T>(0);
+      const float* angles = io.in<float>(1);
+      T* y = io.out<T>(0);
+      for_each(io, io.spec().inputs[0].count() / 2 / N, [=] __device__(Index pack) {
+        // Counted in packs, or nvcc writes them a word at a time.
+        const Index row = pack / (half_row / N), within = pack % (half / N);
+        const Index low = (2 * pack - within) * N, high = (2 * pack - within + half / N) * N;
+        const float* angle = angles + row % length * 2 * half + within * N;
+        const Floats<N> cosine = load<N>(angle), sine = load<N>(angle + half);
+        const Floats<N> a = load<N>(x + low), b = load<N>(x + high);
+        store(y + low, pack_of<N>([&](int i) { return a[i] * cosine[i] - b[i] * direction * sine[i]; }));
+        store(y + high, pack_of<N>([&](int i) { return b[i] * cosine[i] + a[i] * direction * sine[i]; }));
+      });
+    }};
+  }
+};
+
+Routine rotary(const KernelSpec& spec, Platform& /*platform*/) {
+  return with_packs<Rotary>(spec.inputs[0].dtype, spec.inputs[1].columns() / 2, spec);
+}
+
+void cache_append(const Launch& io) {
+  const TensorSpec& added = io.spec().inputs[1];
+  const Index width = added.columns();
+  const Index per_sample = added.shape[1] * width;
+  const Index capacity = io.spec().inputs[0].shape[1] * width;
+  const Reals x = Reals::input(io, 1), cache = Reals::output(io, 0);
+  const BatchState* batch = io.in<BatchState>(2);
+  for_each(io, added.count(), [=] __device__(Index at) {
+    const Index within = batch->position * width + at % per_sample;
+    if (within < capacity) cache.set(at / per_sample * capacity + within, x.get(at));
+  });
+}
+
+}  // namespace
+
+void add_sequence_kernels(Registry& registry) {
+  registry.insert({{"positions", unprepared<positions>},
+                   {"rotary_angles", rotary_angles},
+                   {"rotary", rotary},
+                   {"cache_append", unprepared<cache_append>}});
+}
+
+}  // namespace trainrun::cuda

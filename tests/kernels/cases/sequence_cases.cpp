@@ -1,0 +1,148 @@
+#include <cmath>
+
+#include "tests/kernels/cases/op_case.h"
+
+namespace trainrun::testing {
+namespace {
+
+struct AttentionSizes {
+  std::int64_t batch, length, heads, kv_heads, head_size;
+};
+
+void add_attention(CaseTable& t, const AttentionSizes& n, Attributes attributes) {
+  attributes.set("heads", n.heads).set("kv_heads", n.kv_heads);
+  const auto of_heads = [&](std::int64_t heads) { return Shape{n.batch, n.length, heads * n.head_size}; };
+  Operands inputs;
+  Operands gradients;
+  for (const std::int64_t heads :
+       attributes.flag("packed") ? Shape{n.heads + 2 * n.kv_heads} : Shape{n.heads, n.kv_heads, n.kv_heads}) {
+    inputs.push_back(t.real(of_heads(heads)));
+    gradients.push_back(t.result(of_heads(heads)));
+  }
+  inputs.push_back(opaque(BatchState{.first_sample = 3, .step = 7}));
+  // cuDNN rounds the probabilities. It never gets dropout.
+  const bool rounds = attributes.real("rate") == 0 && n.head_size % 8 == 0;
+  const OpCase forward{"attention",
+                       attributes,
+                       inputs,
+                       {t.result(of_heads(n.heads)), CaseTable::f32_result({n.batch, n.heads, n.length})},
+                       rounds};
+  t.add(forward);
+  const Operands saved = run_on_cpu(forward);
+  inputs.insert(inputs.end(), {t.real(of_heads(n.heads)), saved[0], saved[1]});
+  t.add({"attention_grad", attributes, inputs, gradients, rounds});
+}
+
+// The cache is fp32 in either precision, and holds NaN past what has been written.
+void add_decoding(CaseTable& t, std::int64_t queries, int position) {
+  constexpr std::int64_t kCapacity = 90;
+  constexpr std::int64_t kWidth = 16;
+  const Operand batch = opaque(BatchState{.position = position});
+  const auto cache = [&] {
+    std::vector<double> values = t.f32({2, kCapacity, kWidth}).values();
+    for (std::int64_t at = 0; at < std::ssize(values); ++at) {
+      if (at / kWidth % kCapacity >= position + queries) values[at] = NAN;
+    }
+    return Operand::of({DType::f32, {2, kCapacity, kWidth}}, values);
+  };
+  const Shape shape{2, queries, 2 * kWidth};
+  t.add({"attention",
+         {{"heads", 4}, {"kv_heads", 2}, {"causal", 1}},
+         {t.real(shape), cache(), cache(), batch},
+         {t.result(shape), CaseTable::f32_result({2, 4, queries})}});
+  const Operand full = t.f32({2, kCapacity, kWidth});
+  t.add({"cache_append", {}, {full, t.real({2, queries, kWidth}), batch}, {full.in_place_of(0)}});
+  t.add({"positions", {}, {batch}, {{{DType::i32, {queries}}}}});
+}
+
+void add_embedding(CaseTable& t, std::int64_t items, int rows, std::int64_t width) {
+  // Some ids belong to other ranks.
+  const Operand ids = t.ids({items}, 4, 5 + rows);
+  t.add({"embedding", {{"first_id", 5}}, {ids, t.real({rows, width})}, {t.result({items, width})}});
+  for (const int accumulate : {0, 1}) {
+    t.add({"embedding_grad",
+           {{"first_id", 5}, {"accumulate", accumulate}},
+           {t.real({items, width}), ids},
+           {t.gradient({rows, width}, accumulate)}});
+  }
+}
+
+void add_sparse(CaseTable& t, const Shape& shape, int rows, std::int64_t width) {
+  const std::int64_t items = element_count(shape), capacity = std::min<std::int64_t>(items, rows);
+  OpCase merge{"merge_rows",
+               {{"rows", rows}},
+               {t.ids(shape, -1, rows), t.f32({items, width})},
+               {{{DType::i32, {capacity}}}, CaseTable::f32_result({capacity, width})}};
+  t.add(merge);
+  for (const int valid : {0, static_cast<int>(shape[0]) - 1}) {
+    merge.inputs.resize(2);
+    merge.inputs.push_back(opaque(BatchState{.valid = valid}));
+    t.add(merge);
+  }
+
+  Operands inputs = run_on_cpu(merge);
+  inputs.insert(inputs.end(), {opaque(OptimizerStep{0.5F, 0.3F, 0.2F}), totals(0, 25)});
+  const Attributes settings{
+      {"eps", 1e-3}, {"beta1", 0.9}, {"beta2", 0.99}, {"weight_decay", 0.1}, {"max_norm", 2.0}};
+  for (const auto& [kind, slots] :
+       {std::pair{OptimizerKind::sgd, 0}, {OptimizerKind::adagrad, 1}, {OptimizerKind::adamw, 2}}) {
+    const auto state = [&](bool exists) { return t.f32({exists ? rows : 0, width}, 0, 1); };
+    t.add({"sparse_optimizer",
+           settings.with("kind", static_cast<int>(kind)),
+           inputs,
+           {t.f32({rows, width}), state(slots > 0), state(slots > 1)}});
+  }
+}
+
+void add_rotary(CaseTable& t, std::int64_t head_size) {
+  std::vector<double> frequencies(head_size / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) frequencies[i] = std::pow(0.3, i);
+  const Operand angles = CaseTable::f32_result({7, head_size});
+  t.add({"rotary_angles",
+         {{"frequencies", frequencies}, {"amplitude", 1.2}},
+         {t.ids({7}, 0, 100000)},
+         {angles}});
+  const Shape shape{3, 7, 5 * head_size};
+  for (const int inverse : {0, 1})
+    t.add({"rotary",
+           {{"inverse", inverse}},
+           {t.real(shape), t.f32(angles.spec.shape)},
+           {t.result(shape).in_place_of(0)}});
+}
+
+}  // namespace
+
+void add_sequence_cases(CaseTable& table) {
+  const Attributes causal{{"causal", 1}};
+  const Attributes packed = causal.with("packed", 1);
+  const Attributes dropping =
+      causal.with("rate", 0.25).with("key", 77).with("first_head", 2).with("whole_heads", 7);
+  add_attention(table, {1, 3, 1, 1, 7}, causal);
+  add_attention(table, {2, 11, 3, 3, 5}, packed);
+  add_attention(table, {2, 70, 2, 2, 16}, packed);
+  add_attention(table, {2, 19, 4, 2, 8}, packed);
+  add_attention(table, {1, 131, 4, 2, 8}, causal);
+  add_attention(table, {1, 67, 2, 1, 8}, {});
+  add_attention(table, {1, 9, 2, 2, 136}, causal);
+  add_attention(table, {2, 67, 2, 1, 6}, dropping);
+  add_attention(table, {1, 128, 1, 1, 64}, dropping.with("packed", 1));
+  add_decoding(table, 1, 0);
+  add_decoding(table, 1, 77);
+  add_decoding(table, 70, 5);
+  add_decoding(table, 8, 85);
+  add_embedding(table, 1, 3, 1);
+  add_embedding(table, 77, 200, 13);
+  add_embedding(table, 1300, 6, 16);
+  add_embedding(table, 512, 40, 3);
+  add_sparse(table, {2, 1}, 5, 3);
+  add_sparse(table, {90, 13}, 3000, 1);
+  add_sparse(table, {64, 8}, 7, 16);
+  for (const std::int64_t head_size : {2, 6, 8, 32}) add_rotary(table, head_size);
+  if (!table.large) return;
+  add_attention(table, {2, 1024, 12, 12, 64}, packed);
+  add_attention(table, {1, 512, 8, 2, 128}, causal);
+  add_sparse(table, {4096, 26}, 50000, 16);
+  add_embedding(table, 8192, 5000, 256);
+}
+
+}  // namespace trainrun::testing

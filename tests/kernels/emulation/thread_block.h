@@ -1,0 +1,71 @@
+#pragma once
+
+// As much of CUDA C++ as kernels/cuda/ops uses, for the host's compiler. Blocks run one at a time, and a
+// block's threads are fibers that take turns at barriers and shuffles.
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "kernels/bfloat16.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static
+
+namespace trainrun::cuda {
+namespace emulation {
+
+// Throws what a GPU would refuse, and if threads wait for one another in vain.
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+// Makes later grids run their blocks, warps and lanes in the opposite order. A warp runs as far ahead of the
+// others as the barriers let it, so a race changes the result.
+void reverse_order();
+
+void block_barrier();
+std::uint64_t swap_in_warp(unsigned mask, std::uint64_t value, int distance);
+
+struct Dimension {
+  unsigned x = 0;
+};
+
+}  // namespace emulation
+
+inline emulation::Dimension threadIdx, blockIdx, blockDim;
+
+inline void __syncthreads() { emulation::block_barrier(); }
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = emulation::swap_in_warp(mask, bits, distance);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+
+// Those of intrinsics.cuh.
+
+template <typename... Parameters>
+void start_grid(void* /*stream*/, unsigned blocks, unsigned threads, void (*kernel)(Parameters...),
+                Parameters... arguments) {
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...) && (sizeof(Parameters) + ...) <= 4096);
+  emulation::run_grid(blocks, threads, [&] { kernel(arguments...); });
+}
+
+inline std::uint32_t round_pair(float low, float high) {
+  return to_bfloat16(low).bits | static_cast<std::uint32_t>(to_bfloat16(high).bits) << 16;
+}
+
+inline float rough_exp(float x) { return std::exp(x); }
+inline float rough_inverse(float x) { return 1 / x; }
+
+}  // namespace trainrun::cuda

@@ -1,0 +1,51 @@
+#include <cmath>
+
+#include "core/runtime/backends.h"
+#include "kernels/cpu/cpu_kernel.h"
+#include "tests/kernels/harness.h"
+
+namespace trainrun::testing {
+namespace {
+
+const std::vector<OpCase>& cases_in(DType precision) {
+  static std::map<DType, std::vector<OpCase>> made;
+  if (!made.contains(precision)) {
+    CaseTable table(precision, tested_backend() != "emulated");
+    for (const auto add :
+         {add_elementwise_cases, add_image_cases, add_loss_cases, add_matrix_cases, add_sequence_cases})
+      add(table);
+    made[precision] = std::move(table.cases);
+  }
+  return made[precision];
+}
+
+class EachKernel : public ::testing::TestWithParam<std::string> {};
+
+// Over the CPU's own list, so a kernel that is added there fails here until it has cases and a CUDA twin.
+INSTANTIATE_TEST_SUITE_P(, EachKernel, ::testing::ValuesIn(cpu::kernel_names()),
+                         [](const auto& each) { return each.param; });
+
+TEST_P(EachKernel, AgreesWithTheCpu) {
+  const std::unique_ptr<Device> device = load_backend(tested_backend()).open({});
+  int count = 0;
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    if (!device->supports(precision)) continue;
+    for (const OpCase& each : cases_in(precision)) {
+      if (each.name != GetParam()) continue;
+      EXPECT_TRUE(agrees_with_cpu(*device, each));
+      ++count;
+    }
+  }
+  EXPECT_GT(count, 0) << "Add cases to tests/kernels/cases, and the kernel to kernels/cuda/ops.";
+}
+
+TEST(Harness, SeesOneWrongElement) {
+  const TensorSpec spec{DType::f32, {3}};
+  const Operand expected = Operand::of(spec, {1, 0, -1});
+  EXPECT_TRUE(is_close(Operand::of(spec, {1, 1e-6, -1}), expected, 1e-5));
+  EXPECT_FALSE(is_close(Operand::of(spec, {1, 2e-5, -1}), expected, 1e-5));
+  EXPECT_FALSE(is_close(Operand::of(spec, {1, 0, NAN}), expected, 1e-5));
+}
+
+}  // namespace
+}  // namespace trainrun::testing
