@@ -107,7 +107,7 @@ void Coordinator::finish(double peak_rss_mib) {
   }
   console::write_lines(
       console::Stream::kOutput,
-      fmt::format("Trained {} steps in {}, at {:.0f} samples/s. The results are in {}\n", metrics_->steps(),
+      fmt::format("Trained {} steps in {}, at {:.1f} samples/s. The results are in {}\n", metrics_->steps(),
                   format_duration(std::chrono::duration<double>(Clock::now() - started_).count()),
                   metrics_->samples_per_second(), output_.path().string()));
 }

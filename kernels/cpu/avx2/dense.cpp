@@ -1,5 +1,7 @@
 // Goto's matrix product. A block of b is packed to stay in the second-level cache, and six rows of a at a
 // time sweep across it, with a tile of c in registers.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -17,7 +19,12 @@ constexpr Count kBlockColumns = 256;
 // Rows of a transposed `a` that are packed together, so that whole cache lines are read.
 constexpr Count kSlabRows = 48;
 
-struct Scratch {
+constexpr std::size_t kHugePage = 2 << 20;
+
+// On one huge page, since scattered small ones would collide in the cache.
+struct alignas(kHugePage) Scratch {
+  Scratch() { ::madvise(this, sizeof *this, MADV_HUGEPAGE); }
+
   alignas(64) float b[kBlockDepth * kBlockColumns];
   alignas(64) float a[kSlabRows / kTileRows * kBlockDepth * kLanes];
 };

@@ -99,7 +99,7 @@ bool is_worth_skipping_zeros(const Product& p) {
   Count zeros = 0;
   // Steps by primes, so as not to follow a pattern in the data.
   for (Count i = 0; i < kSamples; ++i) zeros += *p.a.from(i * 7919 % p.m, i * 104729 % p.k).data == 0 ? 1 : 0;
-  return zeros >= kSamples * 2 / 5;
+  return zeros >= kSamples / 3;
 }
 
 void multiply_sparse(const Product& p) {
