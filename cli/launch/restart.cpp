@@ -21,8 +21,9 @@ std::set<int> absent_nodes(Cluster& cluster) {
 bool leave_out(const std::set<int>& absent, Job& job) {
   // The topology has the chief first.
   std::vector<Config> listed = job.config["nodes"].items();
-  std::ranges::stable_partition(
-      listed, [](const Config& node) { return node["chief"].present() && node["chief"].flag_or(false); });
+  std::stable_partition(listed.begin(), listed.end(), [](const Config& node) {
+    return node["chief"].present() && node["chief"].flag_or(false);
+  });
   std::vector<Config> remaining;
   Topology topology;
   for (int node = 0; node < std::ssize(listed); ++node) {
