@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from workloads import CLASSES, LEARNING_RATE, WORKLOADS, Workload
+from workloads import CLASSES, FIELDS, IDS_A_FIELD, LEARNING_RATE, NUMBERS, WORKLOADS, Workload
 
 IGNORED = -100
 
@@ -50,6 +50,39 @@ class Gpt(nn.Module):
         return functional.linear(x, self.tokens.weight).flatten(0, 1)
 
 
+class WideDeep(nn.Module):
+    def __init__(self, width: int, deep: nn.Module) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(FIELDS * IDS_A_FIELD, width, sparse=True)
+        self.wide = nn.Embedding(FIELDS * IDS_A_FIELD, 1, sparse=True)
+        self.wide_numbers = nn.Linear(NUMBERS, 1, bias=False)
+        self.deep = deep
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        numbers, ids = inputs[:, :NUMBERS], inputs[:, NUMBERS:].long()
+        deep = self.deep(torch.cat([self.embedding(ids).flatten(1), numbers], 1))
+        scores: Tensor = deep + self.wide(ids).sum(1) + self.wide_numbers(numbers)
+        return scores.flatten()
+
+
+def make_optimizers(name: str, model: nn.Module) -> list[torch.optim.Optimizer]:
+    if name != "wdl":
+        return [torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)]
+    # The fused optimiser takes no sparse gradient.
+    tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
+    dense = [each for each in model.parameters() if all(each is not table for table in tables)]
+    return [
+        torch.optim.Adagrad(tables, lr=LEARNING_RATE),
+        torch.optim.Adagrad(dense, lr=LEARNING_RATE, fused=True),
+    ]
+
+
+def loss_of(name: str, scores: Tensor, labels: Tensor) -> Tensor:
+    if name == "wdl":
+        return functional.binary_cross_entropy_with_logits(scores, labels.float())
+    return functional.cross_entropy(scores, labels, ignore_index=IGNORED)
+
+
 def make_model(name: str) -> nn.Module:
     def hidden(inputs: int) -> list[nn.Module]:
         return [nn.Linear(inputs, 256), nn.ReLU(inplace=True)]
@@ -59,6 +92,11 @@ def make_model(name: str) -> nn.Module:
 
     if name == "mlp":
         return nn.Sequential(*hidden(784), *hidden(256), nn.Linear(256, CLASSES))
+    if name == "wdl":
+        width = WORKLOADS[name].model["embedding_dim"]
+        return WideDeep(
+            width, nn.Sequential(*hidden(FIELDS * width + NUMBERS), *hidden(256), nn.Linear(256, 1))
+        )
     if name == "cnn":
         features = [*convolution(1, 32), *convolution(32, 64), nn.Flatten()]
         model = nn.Sequential(*features, *hidden(7 * 7 * 64), nn.Linear(256, CLASSES))
@@ -79,7 +117,7 @@ def load_batches(workload: Workload, folder: Path, rank: int, ranks: int) -> lis
     return [(x, y.long().flatten()) for x, y in zip(inputs.split(share), labels.split(share), strict=True)]
 
 
-def start_afresh(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+def start_afresh(model: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
     """A model that had learnt its random data by heart would be slowed by subnormal gradients."""
     torch.manual_seed(1)
     for module in model.modules():
@@ -87,7 +125,7 @@ def start_afresh(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
             nn.init.normal_(module.weight, std=0.02)
         elif hasattr(module, "reset_parameters"):
             module.reset_parameters()
-    for state in optimizer.state.values():
+    for state in (state for optimizer in optimizers for state in optimizer.state.values()):
         for tensor in state.values():
             tensor.zero_()
 
@@ -111,17 +149,18 @@ def main() -> None:
     if ranks > 1:
         torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=ranks)
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
+    optimizers = make_optimizers(name, model)
 
     for _ in sys.stdin:
-        start_afresh(model, optimizer)
+        start_afresh(model, optimizers)
         step_ms = []
         for step in range(workload.steps):
             start = time.perf_counter()
             inputs, labels = batches[step % len(batches)]
-            optimizer.zero_grad()
-            functional.cross_entropy(model(inputs), labels, ignore_index=IGNORED).backward()
-            optimizer.step()
+            loss_of(name, model(inputs), labels).backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
             step_ms.append(1000 * (time.perf_counter() - start))
         print(json.dumps({"step_ms": step_ms, "peak_mib": peak_mib()}), file=answers, flush=True)
 

@@ -1,5 +1,7 @@
 """The reference workloads: their models as trainrun describes them, their data and their arithmetic."""
 
+import csv
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,15 @@ import numpy as np
 LEARNING_RATE = 1e-3
 CLASSES = 10
 BATCHES = 32
+# Of the click log, whose tables have two million rows.
+NUMBERS = 13
+FIELDS = 26
+IDS_A_FIELD = 76923
+
+
+def write_clicks(path: Path, samples: int) -> None:
+    program = Path(__file__).resolve().parent.parent / "build/bin/make_clicks"
+    subprocess.run([program, path, str(samples), str(IDS_A_FIELD)], check=True)
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,32 @@ class Workload:
             "checkpoint": False,
             "optimizer": {"type": "adamw", "lr": LEARNING_RATE},
             "train": {"batch_size": self.batch_size, "steps": self.steps, "seed": 1},
+        }
+
+
+class WideDeep(Workload):
+    def write_data(self, folder: Path) -> dict[str, str]:
+        """trainrun reads the log itself. The arrays are the same samples for PyTorch: numbers, then ids."""
+        write_clicks(folder / "clicks.csv", self.steps * self.batch_size)
+        with (folder / "clicks.csv").open() as file:
+            rows = list(csv.reader(file))[1:]
+        numbers = np.log1p([[float(cell or 0) for cell in row[1 : 1 + NUMBERS]] for row in rows])
+        ids = np.array([[int(cell, 16) % IDS_A_FIELD for cell in row[1 + NUMBERS :]] for row in rows])
+        inputs = [(numbers - numbers.mean(0)) / numbers.std(0), ids + IDS_A_FIELD * np.arange(FIELDS)]
+        np.save(folder / "inputs.npy", np.hstack(inputs).astype(np.float32))
+        np.save(folder / "labels.npy", np.array([int(row[0]) for row in rows]))
+        return {"train": str(folder / "clicks.csv")}
+
+    def job(self, files: dict[str, str]) -> dict[str, Any]:
+        columns = {
+            "label": "click",
+            "numeric": [f"n{index + 1}" for index in range(NUMBERS)],
+            "categorical": [f"c{index + 1}" for index in range(FIELDS)],
+        }
+        return super().job(files) | {
+            "data": {"format": "csv", **files, **columns, "log1p": True, "hash_buckets": IDS_A_FIELD},
+            "loss": "binary_cross_entropy",
+            "optimizer": {"type": "adagrad", "lr": LEARNING_RATE},
         }
 
 
@@ -125,6 +162,14 @@ WORKLOADS = {
         ),
         warmup_steps=4,
         timed_steps=15,
+    ),
+    "wdl": WideDeep(
+        model={"type": "wide_deep", "embedding_dim": 16, "hidden": [256, 256]},
+        sample_shape=(NUMBERS + FIELDS,),
+        batch_size=1024,
+        multiply_adds=forward_and_backward(NUMBERS * 256, FIELDS * 16 * 256, 256 * 256, 256),
+        warmup_steps=10,
+        timed_steps=40,
     ),
     "gpt-mini": gpt(layers=4, width=256, heads=4, vocabulary=256, positions=128, batch=(16, 128), steps=7),
     "gpt2": gpt(layers=12, width=768, heads=12, vocabulary=50257, positions=1024, batch=(4, 64), steps=3),

@@ -7,6 +7,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(images REQUIRED IMPORTED_TARGET libjpeg libpng libexif)
 pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc)
 find_library(CSV_LIBRARY csv REQUIRED)
+pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
@@ -30,4 +31,5 @@ target_link_libraries(trainrun_core
 
     ${GLOO_LIBRARY}
     PkgConfig::hwy
+    PkgConfig::zmq
 )

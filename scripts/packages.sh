@@ -11,6 +11,8 @@ build_packages=(
   libdnnl-dev
   libhwy-dev
   libgloo-dev
+  libzmq3-dev
+  cppzmq-dev
 
   libyaml-cpp-dev
   libcli11-dev

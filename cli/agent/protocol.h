@@ -130,7 +130,9 @@ struct RankLaunch {
   Variables variables;
   // Set only where the host's environment does not set them.
   Variables defaults;
-  static auto fields(auto& m) { return std::tie(m.id, m.variables, m.defaults); }
+  // How often it is started again after a signal kills it.
+  int replacements = 0;
+  static auto fields(auto& m) { return std::tie(m.id, m.variables, m.defaults, m.replacements); }
 };
 
 struct Start {
@@ -186,7 +188,8 @@ struct RankEnded {
   int rank = 0;
   int exit_code = 0;
   int signal = 0;
-  static auto fields(auto& m) { return std::tie(m.rank, m.exit_code, m.signal); }
+  bool replaced = false;
+  static auto fields(auto& m) { return std::tie(m.rank, m.exit_code, m.signal, m.replaced); }
 };
 
 struct Heartbeat {

@@ -29,6 +29,8 @@ struct Rank {
   std::unique_ptr<Channel> control;
   // The channel may hold whole frames, which no poll would announce.
   bool has_more = false;
+  RankLaunch launch;
+  Environment environment;
 };
 
 // The folder that rank 0 writes to on a host other than the launcher's.
@@ -66,7 +68,7 @@ class RankGroup {
   RankGroup(const Start& start, Channel& launcher)
       : start_(start), launcher_(launcher), artifacts_(start.artifact_folder), copy_(start.copy_folder) {}
 
-  void launch(const RankLaunch& launch, Environment environment) {
+  void launch(RankLaunch launch, Environment environment) {
     for (const char* name : kWorkerVariables) environment.erase(name);
     environment.insert(launch.defaults.begin(), launch.defaults.end());
     for (const auto& [name, value] : launch.variables) environment[name] = value;
@@ -77,12 +79,17 @@ class RankGroup {
     auto [err, err_end] = make_pipe();
     auto [control, control_end] = make_socket_pair();
     const pid_t pid = spawn({.arguments = start_.command.empty() ? trainer : start_.command,
-                             .environment = std::move(environment),
+                             .environment = environment,
                              .descriptors = {-1, out_end.get(), err_end.get(), control_end.get()},
                              .dies_with_parent = true,
                              .batch_scheduling = true});
-    ranks_[launch.id] = {
-        launch.id, pid, {std::move(out), std::move(err)}, std::make_unique<Channel>(std::move(control))};
+    ranks_[launch.id] = {launch.id,
+                         pid,
+                         {std::move(out), std::move(err)},
+                         std::make_unique<Channel>(std::move(control)),
+                         false,
+                         launch,
+                         std::move(environment)};
     launcher_.send(pack(RankStarted{launch.id, pid}));
   }
 
@@ -91,7 +98,7 @@ class RankGroup {
     while (has_children_) wait_once();
     for (auto& [id, rank] : ranks_) take_last_words(rank);
     if (signalled_by_ != 0) throw Error("its agent was stopped by signal {}.", signalled_by_);
-    while (succeeded_ && !launcher_lost_) {
+    while (has_results_ && !launcher_lost_) {
       if (launcher_.unsent_bytes() > 0) {
         wait_once();
       } else if (const std::optional<FilePart> part = artifacts_.next_part()) {
@@ -130,6 +137,8 @@ class RankGroup {
     }
     poller.wait_until(has_more ? Clock::now()
                                : std::min(kill_at_, start_.link_timeout_ms > 0 ? next_heartbeat_ : kill_at_));
+    // Only now, since the poller watched the streams that this replaces.
+    for (const int id : std::exchange(to_replace_, {})) launch(ranks_[id].launch, ranks_[id].environment);
     if (start_.link_timeout_ms > 0) watch_link();
     if (Clock::now() >= kill_at_) {
       signal_descendants(SIGKILL);
@@ -151,6 +160,7 @@ class RankGroup {
   }
 
   void stop(const Stop& order) {
+    stopping_ = true;
     signal_descendants(order.signal);
     kill_at_ = std::min(kill_at_, Clock::now() + milliseconds(order.grace_ms));
   }
@@ -191,16 +201,21 @@ class RankGroup {
         if (rank.pid != pid) continue;
         rank.pid = 0;
         any_rank_ended = true;
-        succeeded_ &= status == 0;
+        const bool replaced = WIFSIGNALED(status) && !stopping_ && rank.launch.replacements-- > 0;
+        if (replaced) to_replace_.push_back(id);
+        succeeded_ &= status == 0 || replaced;
+        // Whether another rank's end spoils the results is for the launcher to say.
+        has_results_ |= id == 0 && status == 0;
         take_last_words(rank);
         if (signalled_by_ != 0) continue;
         launcher_.send(pack(RankEnded{id, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                                      WIFSIGNALED(status) ? WTERMSIG(status) : 0}));
+                                      WIFSIGNALED(status) ? WTERMSIG(status) : 0, replaced}));
       }
     }
-    has_children_ = pid == 0;
-    const bool all_ended =
-        std::ranges::all_of(ranks_, [](const auto& entry) { return entry.second.pid == 0; });
+    has_children_ = pid == 0 || !to_replace_.empty();
+    const bool all_ended = to_replace_.empty() && std::ranges::all_of(ranks_, [](const auto& entry) {
+                             return entry.second.pid == 0;
+                           });
     if (any_rank_ended && all_ended && has_children_) stop({SIGTERM, start_.grace_ms});
   }
 
@@ -241,6 +256,9 @@ class RankGroup {
   Clock::time_point kill_at_ = Clock::now() + kForever;
   Clock::time_point next_heartbeat_ = Clock::now();
   bool has_children_ = !start_.ranks.empty();
+  std::vector<int> to_replace_;
+  bool stopping_ = false;
+  bool has_results_ = false;
   bool succeeded_ = true;
   bool launcher_lost_ = false;
   int signalled_by_ = 0;

@@ -9,6 +9,7 @@
 #include "cli/job.h"
 #include "core/base/error.h"
 #include "core/runtime/backends.h"
+#include "core/train/server.h"
 #include "core/train/trainer.h"
 #include "core/verify/verification.h"
 
@@ -39,6 +40,7 @@ int bind_within(const PortRange& range, int socket, sockaddr_in address) {
 void train_within_ports(Session& session) {
   pinned_ports = read_launch_settings(session.job()["launch"]).ports;
   try {
+    if (is_server(session.network())) return serve(session);
     (is_verification(session.job()) ? verify : train)(session);
   } catch (const std::exception&) {
     if (!ran_out_of_ports) throw;

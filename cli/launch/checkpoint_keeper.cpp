@@ -7,6 +7,7 @@
 #include "cli/system/files.h"
 #include "core/checkpoint/link.h"
 #include "core/io/atomic_file.h"
+#include "core/train/trainer.h"
 
 namespace trainrun {
 
@@ -20,7 +21,9 @@ CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vect
       folder_(attempt.output.path()),
       resumed_(attempt.resumed.get()),
       files_(attempt.files),
-      copy_(hosts, attempt.output.path()) {
+      copy_(hosts, attempt.output.path()),
+      saving_workers_(
+          job.command.empty() && is_asynchronous(job.config, job.topology) ? 1 : job.topology.workers()) {
   if (resumed_ != nullptr) saved_step_ = resumed_->manifest().step;
   folder_.tidy(saved_step_);
 }
@@ -84,14 +87,14 @@ void CheckpointKeeper::tell(int rank, const Frame& frame) const {
 
 void CheckpointKeeper::tell_workers(const Frame& frame) const {
   for (const PlacedRank& rank : ranks_) {
-    if (!rank.is_server) tell(rank.launch.id, frame);
+    if (rank.launch.id < saving_workers_) tell(rank.launch.id, frame);
   }
 }
 
 void CheckpointKeeper::ask_for_step() {
   next_save_ = Clock::now() + kForever;
   if (answers_awaited_ > 0) return;
-  answers_awaited_ = job_.topology.workers();
+  answers_awaited_ = saving_workers_;
   tell_workers(pack(Hold{}));
 }
 
@@ -107,7 +110,8 @@ void CheckpointKeeper::gather(int rank, const ShardDone& done) {
   gathering.parts[rank] = std::move(part);
   const std::string failure = relayed_.contains(rank) ? relayed_.at(rank).finish() : done.failure;
   if (!failure.empty()) gathering.failure = failure;
-  if (gathering.parts.size() == ranks_.size()) conclude(step, std::move(gathering_.extract(step).mapped()));
+  if (std::ssize(gathering.parts) == saving_workers_ + job_.topology.servers())
+    conclude(step, std::move(gathering_.extract(step).mapped()));
 }
 
 void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {

@@ -60,6 +60,8 @@ class CheckpointKeeper {
   const JobIdentity& files_;
   CheckpointCopy copy_;
 
+  // The first so many workers save a shard, as do all servers.
+  int saving_workers_;
   bool begun_ = false;
   bool stopping_ = false;
   int answers_awaited_ = 0;

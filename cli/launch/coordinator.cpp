@@ -100,7 +100,7 @@ void Coordinator::finish(double peak_rss_mib) {
   progress_.reset();
   output_.publish();
   if (!metrics_) return;
-  metrics_->write_summary(peak_rss_mib, attempt_.restarts);
+  metrics_->write_summary(peak_rss_mib, attempt_.restarts + restarts_);
   if (attempt_.quiet) return;
   if (attempt_.resumed && attempt_.resumed->manifest().step == metrics_->steps()) {
     return console::note("No step was left to take. The results are in " + output_.path().string());

@@ -25,6 +25,7 @@ class Coordinator {
 
   void handle(int rank, const Frame& frame);
   void receive_artifact(const FilePart& part);
+  void count_restart() { ++restarts_; }
   // Completes the output folder of a job that has succeeded.
   void finish(double peak_rss_mib);
 
@@ -42,6 +43,7 @@ class Coordinator {
   const std::string id_ = random_token();
   const Clock::time_point started_ = Clock::now();
 
+  int restarts_ = 0;
   std::map<std::string, std::string> store_;
   std::multimap<std::string, int> waiting_;
   // A launched command that never reports gets no metrics.

@@ -9,6 +9,7 @@
 #include "cli/launch/rank_log.h"
 #include "cli/launch/watchdog.h"
 #include "cli/system/events.h"
+#include "core/train/trainer.h"
 
 namespace trainrun {
 namespace {
@@ -24,6 +25,8 @@ constexpr int kFramesPerTurn = 16;
 // As a shell has them.
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
+// Of each worker of an asynchronous job.
+constexpr int kReplacements = 3;
 
 struct RankState {
   RankLog log;
@@ -110,7 +113,10 @@ class Supervisor {
  private:
   void start_ranks() {
     std::vector<Start> starts(hosts_.size());
-    for (const PlacedRank& place : places_) starts[place.host].ranks.push_back(place.launch);
+    for (const PlacedRank& place : places_) {
+      starts[place.host].ranks.push_back(place.launch);
+      if (asynchronous_ && !place.is_server) starts[place.host].ranks.back().replacements = kReplacements;
+    }
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       Start& start = starts[host];
       start.command = job_.command;
@@ -189,12 +195,22 @@ class Supervisor {
     if (!links_[host].said_goodbye) lose_host(host, reason);
   }
 
+  // Rank 0 evaluates and saves the model.
+  bool is_dispensable(const PlacedRank& place) const {
+    return asynchronous_ && !place.is_server && place.number != 0;
+  }
+
   void lose_host(std::size_t host, const std::string& reason) {
     std::string names;
+    bool needed = false;
     for (const PlacedRank& place : places_) {
-      if (place.host == host) names += (names.empty() ? "" : ", ") + place.name();
+      if (place.host != host) continue;
+      names += (names.empty() ? "" : ", ") + place.name();
+      needed |= !is_dispensable(place);
     }
-    fail({.text = fmt::format("lost {} ({}): {}", hosts_[host].name, names, reason)});
+    const std::string text = fmt::format("lost {} ({}): {}", hosts_[host].name, names, reason);
+    if (needed) return fail({.text = text});
+    if (!stopping_) console::warning(text + " The other workers go on.");
   }
 
   void handle(std::size_t host, const Frame& frame) {
@@ -257,7 +273,19 @@ class Supervisor {
   void rank_ended(const RankEnded& end) {
     RankState& rank = ranks_.at(end.rank);
     rank.log.flush();
-    watchdog_.forget(end.rank);
+    if (!end.replaced) watchdog_.forget(end.rank);
+    if (end.replaced || (end.signal != 0 && is_dispensable(places_[end.rank]))) {
+      if (!stopping_) {
+        console::warning(fmt::format("{} was killed by signal {} ({}). The other workers take its batches{}.",
+                                     describe(end.rank), end.signal, ::strsignal(end.signal),
+                                     end.replaced ? ", and it is started again" : ""));
+      }
+      if (end.replaced) coordinator_.count_restart();
+      return;
+    }
+    // The model is saved, so a worker that is still on its way has nothing to do.
+    if (asynchronous_ && !is_dispensable(places_[end.rank]) && --needed_left_ == 0)
+      stop_at_ = std::min(stop_at_, Clock::now() + kWaitForCulprit);
     const bool unexplained =
         (end.exit_code != 0 || end.signal != 0) && rank.outcome.kind == Outcome::Kind::kDone;
     if (unexplained && !stopping_) {
@@ -272,8 +300,9 @@ class Supervisor {
             .rank = end.rank,
             .would_recur = end.exit_code == kCannotRun || end.exit_code == kNotFound});
     }
-    // Servers have nobody left to serve.
-    if (!places_[end.rank].is_server && --workers_left_ == 0 && job_.topology.servers() > 0) {
+    // A command's servers have nobody left to serve. The trainer's are dismissed, and may still be saving.
+    if (!places_[end.rank].is_server && --workers_left_ == 0 && job_.topology.servers() > 0 &&
+        !job_.command.empty()) {
       stop_at_ = std::min(stop_at_, Clock::now() + kWaitForCulprit);
     }
   }
@@ -335,6 +364,8 @@ class Supervisor {
   std::vector<RankState> ranks_;
   std::vector<LinkState> links_;
   int workers_left_;
+  int needed_left_ = 1 + job_.topology.servers();
+  const bool asynchronous_ = job_.command.empty() && is_asynchronous(job_.config, job_.topology);
 
   std::optional<Failure> failure_;
   int stop_signal_ = 0;

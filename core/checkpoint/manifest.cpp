@@ -41,9 +41,9 @@ std::int64_t whole_number(const Json& json, Range allowed) {
   return json;
 }
 
-Range range_within(const Json& pair, Range allowed) {
+Range range_within(const Json& pair, Range allowed, std::int64_t least_size = 1) {
   const std::int64_t begin = whole_number(pair.at(0), allowed);
-  return {begin, whole_number(pair.at(1), {begin + 1, allowed.end})};
+  return {begin, whole_number(pair.at(1), {begin + least_size, allowed.end})};
 }
 
 SavedPiece read_piece(const Json& json) {
@@ -61,7 +61,7 @@ SavedPiece read_piece(const Json& json) {
     local *= held;
   }
   expect(!piece.shape.empty());
-  piece.elements = range_within(json.at("elements"), {0, local});
+  piece.elements = range_within(json.at("elements"), {0, local}, 0);
   return piece;
 }
 

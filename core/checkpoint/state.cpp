@@ -22,6 +22,7 @@ void for_each_block(Range elements, const std::function<void(Range)>& visit) {
 }
 
 void copy_out(const StatePiece& piece, Range elements, RankRuntime& runtime, float* target) {
+  if (elements.size() == 0) return;
   const float* source = piece.data + (elements.begin - piece.held.begin);
   if (piece.on_host) {
     std::memcpy(target, source, elements.size() * sizeof(float));
@@ -53,7 +54,7 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
   std::vector<SavedPiece> pieces;
   std::vector<std::int64_t> offsets{0};
   for (const StatePiece& piece : state) {
-    if (piece.saved.elements.size() == 0) continue;
+    if (piece.saved.elements.size() == 0 && piece.data != nullptr) continue;
     sources.push_back(&piece);
     pieces.push_back(piece.saved);
     offsets.push_back(offsets.back() + piece.saved.elements.size());

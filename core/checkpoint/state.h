@@ -14,6 +14,7 @@ struct StatePiece {
   SavedPiece saved;
   // The elements at `data`, which are all restored.
   Range held;
+  // Null for an empty piece that is saved only to record the tensor's shape.
   float* data = nullptr;
   bool on_host = false;
 };

@@ -148,7 +148,8 @@ class AgentSession final : public Session, public Store {
         next_pulse = Clock::now() + pulse_interval;
       }
       channel_.flush();
-      const bool has_more = network_.rank == 0 || channel_.unsent_bytes() > 0;
+      const bool has_more =
+          network_.rank == 0 || network_.rank == network_.size() || channel_.unsent_bytes() > 0;
       const auto patience = has_more ? std::min(pulse_interval, kReportInterval) : pulse_interval;
       if (const std::optional<Frame> frame = channel_.receive(patience)) hear(*frame);
     }

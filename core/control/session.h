@@ -59,7 +59,7 @@ class Session {
   virtual std::filesystem::path artifact_folder() const = 0;
   virtual CheckpointLink& checkpoints() = 0;
 
-  // Only rank 0 reports. These calls neither block nor wake another thread.
+  // Only rank 0 and the first server report. These calls neither block nor wake another thread.
   virtual void report(const StartReport& start) = 0;
   virtual void report(const StepReport& step) = 0;
   virtual void report(const EvalReport& eval) = 0;

@@ -57,7 +57,7 @@ bool is_login_name(std::string_view name) {
 TopologyNode read_topology_node(const Config& config) {
   config.expand_shorthand("host");
   config.expect_keys({"host", "workers", "servers", "chief", "user", "port", "identity", "known_hosts",
-                      "workdir", "cache_dir", "env", "devices", "batch_share"});
+                      "workdir", "cache_dir", "env", "devices", "batch_share", "data"});
   TopologyNode node;
   read_login(config, node);
   read_surroundings(config, node);
@@ -66,6 +66,12 @@ TopologyNode read_topology_node(const Config& config) {
   const int usual_workers = node.servers > 0 ? 0 : std::max(1, static_cast<int>(node.devices.size()));
   node.workers = static_cast<int>(config["workers"].integer_or(usual_workers, kRanksOnNode));
   node.batch_share = config["batch_share"].number_or(1, {.min = 1e-6, .max = 1e6});
+  config["data"].expect_keys({"train"});
+  if (config["data"].present()) {
+    if (!config["data"]["train"].present())
+      config["data"]["train"].fail("is missing. Name the node's files.");
+    node.own_data = config["data"]["train"].to_yaml();
+  }
   return node;
 }
 

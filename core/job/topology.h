@@ -14,6 +14,8 @@ struct TopologyNode {
   int servers = 0;
   // The share of each batch that one of this node's workers takes, relative to the other workers'.
   double batch_share = 1;
+  // As YAML, the node's `data.train`, which only its own workers read; empty if they use the job's.
+  std::string own_data;
 
   // How to log in. What is left empty comes from the SSH configuration.
   std::string user;

@@ -34,8 +34,8 @@ std::vector<std::int32_t> gather_counts(RankRuntime& runtime, Communicator& grou
 
 SparseUpdate::SparseUpdate(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
                            const Program& program, std::byte* batch)
-    : runtime_(runtime), lists_(weights.parameters().size()), states_(lists_.size()) {
-  for (int index = 0; index < std::ssize(lists_); ++index) {
+    : runtime_(runtime), states_(weights.parameters().size()) {
+  for (int index = 0; index < std::ssize(states_); ++index) {
     const Parameter& parameter = weights.parameters()[index];
     if (!parameter.is_sparse() || !parameter.trainable || parameter.served || !parameter.piece.held())
       continue;
@@ -78,7 +78,7 @@ SparseUpdate::Launch SparseUpdate::prepare(const KernelSpec& spec, std::vector<v
 
 void SparseUpdate::plan_merge(Table& table, const Parameter& parameter, int micro_batches) {
   const RowList own = allocate(micro_batches * parameter.list_capacity(parameter.lookups), table.width);
-  lists_[table.parameter] = table.gathered = table.merged = own;
+  table.own = table.gathered = table.merged = own;
   if (replicas_->size() == 1 && micro_batches == 1) return;
 
   table.id_offsets = table.row_offsets = {0};
@@ -96,13 +96,16 @@ void SparseUpdate::plan_merge(Table& table, const Parameter& parameter, int micr
       {table.gathered.ids, table.gathered.rows, table.merged.ids, table.merged.rows});
 }
 
+void SparseUpdate::bind(std::vector<RowList>& lists) const {
+  for (const Table& table : tables_) lists.at(table.parameter) = table.own;
+}
+
 void SparseUpdate::merge() {
   Stream& stream = runtime_.compute();
   for (const Table& table : tables_) {
     if (replicas_->size() > 1) {
-      const RowList& own = lists_[table.parameter];
-      replicas_->all_gather(stream, own.ids, table.gathered.ids, table.id_offsets, DType::i32);
-      replicas_->all_gather(stream, own.rows, table.gathered.rows, table.row_offsets, DType::f32);
+      replicas_->all_gather(stream, table.own.ids, table.gathered.ids, table.id_offsets, DType::i32);
+      replicas_->all_gather(stream, table.own.rows, table.gathered.rows, table.row_offsets, DType::f32);
     }
     if (table.merge.kernel != nullptr) stream.launch(*table.merge.kernel, table.merge.buffers.data());
   }

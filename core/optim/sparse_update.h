@@ -18,8 +18,8 @@ class SparseUpdate {
   SparseUpdate(RankRuntime& runtime, const OptimizerConfig& config, const ParameterStore& weights,
                const Program& program, std::byte* batch);
 
-  // By parameter: where backward writes a list for each micro-batch.
-  const std::vector<RowList>& lists() const { return lists_; }
+  // Sets, by parameter, where backward writes a list for each micro-batch.
+  void bind(std::vector<RowList>& lists) const;
   const std::vector<StateArrays>& states() const { return states_; }
   // These enqueue a step's work, in this order. The first merges the lists of all micro-batches and replicas.
   void merge();
@@ -37,7 +37,7 @@ class SparseUpdate {
   struct Table {
     int parameter = 0;
     std::int64_t width = 0;
-    RowList gathered, merged;
+    RowList own, gathered, merged;
     // Of each replica's part of `gathered`.
     std::vector<std::int64_t> id_offsets, row_offsets;
     Launch merge, norm, update;
@@ -51,7 +51,6 @@ class SparseUpdate {
   RankRuntime& runtime_;
   // The ranks that hold the same tables, and take other samples of the batch.
   Communicator* replicas_ = nullptr;
-  std::vector<RowList> lists_;
   std::vector<StateArrays> states_;
   std::vector<Table> tables_;
 };

@@ -81,10 +81,10 @@ JobPlan plan_job(const Config& config, const Topology& topology, const Shape& sa
   std::map<std::pair<int, double>, int> first_of_kind;
   std::vector<Schedule> schedules;
   std::map<int, double> chunk_costs;
-  for (int rank = 0; rank < mesh.workers(); ++rank) {
+  for (int rank = 0; rank < topology.workers(); ++rank) {
     const TopologyNode& node = topology.nodes[node_of_rank[rank]];
     const int stage = scheduler ? mesh.coordinate(rank, *scheduler) : 0;
-    const int kind = mesh.workers() <= kMostRanksPlannedApart ? rank : stage;
+    const int kind = topology.workers() <= kMostRanksPlannedApart ? rank : stage;
     const int model = first_of_kind.try_emplace({kind, node.batch_share}, rank).first->second;
     RankSummary summary;
     if (model != rank) {

@@ -91,6 +91,18 @@ double row_list_bytes(const Pass& pass) {
   return static_cast<double>(elements * sizeof(float));
 }
 
+// Hooks that talk to servers cannot run here. At most, a worker pushes each served gradient whole, and sums
+// the others as an all-reduce does.
+double estimate_with_servers(const Pass& pass, int ranks) {
+  double bytes = 0;
+  for (const Parameter& parameter : pass.parameters) {
+    if (!parameter.trainable) continue;
+    bytes += static_cast<double>(parameter.piece.gradient.size() * sizeof(float)) *
+             (parameter.served ? 1 : 2.0 * (ranks - 1) / ranks);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::vector<double> bytes_sent(const RankPlan& plan, const Pass& pass, int rank) {
@@ -108,6 +120,10 @@ std::vector<double> bytes_sent(const RankPlan& plan, const Pass& pass, int rank)
   for (const auto& strategy : plan.strategies()) {
     const int axis = static_cast<int>(by_axis.size());
     const int steps = job.axes[axis].has(TRAINRUN_REPLAYABLE) ? 1 : kVaryingSteps;
+    if (job.axes[axis].library.strategy.serve != nullptr) {
+      by_axis.push_back(estimate_with_servers(pass, plan.mesh().sizes[axis]));
+      continue;
+    }
     resources.step = 0;
     strategy->start(resources);
     sent = 0;

@@ -12,6 +12,7 @@ namespace trainrun {
 namespace {
 
 constexpr const char* kDefaultStrategy = "allreduce";
+constexpr const char* kDefaultWithServers = "ps";
 
 OptionValue read_value(const Config& value, const trainrun_option& option) {
   const Config::Bounds bounds =
@@ -51,6 +52,31 @@ Axis read_axis(const Config& entry) {
   return axis;
 }
 
+// Asks each strategy for its flags, and checks that its place and the topology suit them.
+void settle_roles(const std::vector<Config>& entries, const Topology& topology, std::vector<Axis>& axes) {
+  for (std::size_t index = 0; index < axes.size(); ++index) {
+    Axis& axis = axes[index];
+    const trainrun_strategy& hooks = axis.library.strategy;
+    axis.flags = Strategy(axis, static_cast<int>(index), 0).flags();
+    axis.is_sole = axes.size() == 1;
+    if (axis.has(TRAINRUN_ASYNCHRONOUS) && (hooks.serve == nullptr || hooks.next_batch == nullptr))
+      entries[index].fail("is asynchronous, and lacks the hook 'serve' or 'next_batch'.");
+    if (axis.has(TRAINRUN_ASYNCHRONOUS) && !axis.is_sole)
+      entries[index].fail("is asynchronous, so it must be the only strategy. Leave the others out.");
+    if (index > 0 && axis.has(TRAINRUN_STEPS_ALONE))
+      entries[index].fail("lets its replicas drift apart, so it must be the first strategy. Move it there.");
+    if (index > 0 && hooks.serve != nullptr)
+      entries[index].fail("uses servers, so it must be the first strategy. Move it there.");
+  }
+  if (axes[0].library.strategy.serve != nullptr && topology.servers() == 0)
+    entries[0].fail("needs servers, and the topology has none. Add '-s 1', or give a node 'servers: 1'.");
+  if (axes[0].library.strategy.serve == nullptr && topology.servers() > 0) {
+    throw InputError(
+        "the topology has {} servers, and no strategy of this job uses servers. Set 'servers: 0'.",
+        topology.servers());
+  }
+}
+
 }  // namespace
 
 PluginLibrary load_named_plugin(const Config& name) {
@@ -68,6 +94,7 @@ PluginLibrary load_named_plugin(const Config& name) {
 
 std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
   constexpr std::size_t kMaxAxes = 8;
+  if (!strategy.present() && topology.servers() > 0) strategy.set(kDefaultWithServers);
   const std::vector<Config> entries = strategy.is_list() ? strategy.items() : std::vector{strategy};
   if (entries.empty() || entries.size() > kMaxAxes)
     strategy.fail(fmt::format("must list 1 to {} strategies.", kMaxAxes));
@@ -104,23 +131,14 @@ std::vector<Axis> read_axes(const Config& strategy, const Topology& topology) {
                     "the rest.",
                     workers / rest, workers));
   }
-  for (std::size_t index = 0; index < axes.size(); ++index) {
-    Axis& axis = axes[index];
-    axis.flags = Strategy(axis, static_cast<int>(index), 0).flags();
-    if (index > 0 && axis.has(TRAINRUN_STEPS_ALONE))
-      entries[index].fail("lets its replicas drift apart, so it must be the first strategy. Move it there.");
-  }
-  if (topology.servers() > 0) {
-    throw InputError(
-        "the topology has {} servers, and no strategy of this job uses servers. Set 'servers: 0'.",
-        topology.servers());
-  }
+  settle_roles(entries, topology, axes);
   return axes;
 }
 
 Mesh mesh_of(const std::vector<Axis>& axes) {
   Mesh mesh;
-  for (const Axis& axis : axes) mesh.sizes.push_back(axis.size);
+  // An asynchronous worker computes as if it were the only one.
+  for (const Axis& axis : axes) mesh.sizes.push_back(axis.has(TRAINRUN_ASYNCHRONOUS) ? 1 : axis.size);
   if (!axes.empty() && axes[0].has(TRAINRUN_STEPS_ALONE)) mesh.teams = mesh.sizes[0];
   return mesh;
 }

@@ -24,6 +24,8 @@ struct Axis {
   std::string where;
   // The plugin's, with these options.
   std::uint32_t flags = 0;
+  // Whether the job has no other strategy.
+  bool is_sole = false;
 
   bool has(std::uint32_t flag) const { return (flags & flag) != 0; }
   std::string name() const { return library.strategy.name; }

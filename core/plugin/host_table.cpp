@@ -20,6 +20,7 @@ static_assert(static_cast<int>(Reduction::sum) == TRAINRUN_SUM &&
 const void* extension(const char* name) {
   if (std::strcmp(name, TRAINRUN_GRAPH_EXTENSION) == 0) return &graph_table();
   if (std::strcmp(name, TRAINRUN_SCHEDULE_EXTENSION) == 0) return &schedule_table();
+  if (std::strcmp(name, TRAINRUN_SERVING_EXTENSION) == 0) return &serving_table();
   return nullptr;
 }
 

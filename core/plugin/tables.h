@@ -1,6 +1,7 @@
 #pragma once
 
 #include "trainrun/plugin_graph.h"
+#include "trainrun/plugin_serving.h"
 
 namespace trainrun {
 
@@ -8,5 +9,6 @@ namespace trainrun {
 const trainrun_host& host_table();
 const trainrun_graph& graph_table();
 const trainrun_schedule& schedule_table();
+const trainrun_serving& serving_table();
 
 }  // namespace trainrun

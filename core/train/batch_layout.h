@@ -27,6 +27,8 @@ class BatchLayout {
   std::int64_t capacity() const { return std::max<std::int64_t>(own_.size(), 1); }
   // This replica's positions in a batch of `samples`, which may be short.
   Range positions(int micro_batch, std::int64_t samples) const;
+  // The positions in each round that this replica's team takes.
+  Range team() const { return team_; }
   // Whether this replica's team takes the sample at `position`.
   bool in_team(std::int64_t position) const {
     return position % round_size_ >= team_.begin && position % round_size_ < team_.end;

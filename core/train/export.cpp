@@ -26,18 +26,21 @@ void for_each_own_block(Worker& worker, Exported what, Replicas replicas,
   const std::vector<Parameter>& parameters = worker.weights().parameters();
   Block block;
   for (int index = 0; index < std::ssize(parameters); ++index) {
-    const Piece& piece = parameters[index].piece;
+    Piece piece = parameters[index].piece;
     if (!is_exported(parameters[index], what) || (piece.replica == 0) != (replicas == Replicas::first))
       continue;
+    if (parameters[index].served && parameters[index].is_sparse() && piece.held()) {
+      // The servers have the only copy.
+      if (replicas == Replicas::others) continue;
+      piece = Piece::whole(parameters[index].shape);
+    }
     for (std::int64_t first = piece.owned.begin; first < piece.owned.end; first += kBlockElements) {
       const Range part{first, std::min(piece.owned.end, first + kBlockElements)};
       block.values.resize(part.size());
       if (what == Exported::gradients) {
         worker.read_gradient(index, part, block.values.data());
       } else {
-        worker.runtime().download(block.values.data(),
-                                  worker.weights().master(index) + (first - piece.stored.begin),
-                                  part.size() * sizeof(float));
+        worker.read_weight(index, part, block.values.data());
       }
       block.runs.clear();
       for_each_run(piece, parameters[index].shape, part, [&](Range local, std::int64_t global) {

@@ -55,6 +55,7 @@ struct JobSpec {
   JobSpec(const Config& job, Topology nodes);
 
   DataNeeds needs() const;
+  bool is_asynchronous() const { return !axes.empty() && axes[0].has(TRAINRUN_ASYNCHRONOUS); }
   // The whole model's forward graph for a micro-batch of `capacity` samples.
   Graph forward_graph(const SampleSpec& sample, std::int64_t capacity, Mode mode,
                       std::int64_t cache_length = 0) const;

@@ -46,6 +46,14 @@ LoadedBatch BatchLoader::take() {
   return slot.batch;
 }
 
+const std::byte* BatchLoader::peek() {
+  std::unique_lock lock(mutex_);
+  if (taken_ == sequence_.batches) return nullptr;
+  const Slot& slot = slots_[taken_ % slots_.size()];
+  filled_.wait(lock, [&] { return slot.holds == taken_; });
+  return slot.failure ? nullptr : slot.batch.block;
+}
+
 void BatchLoader::release() {
   const std::lock_guard lock(mutex_);
   ++released_;
@@ -61,7 +69,7 @@ void BatchLoader::work() {
     Slot& slot = slots_[index % slots_.size()];
     lock.unlock();
     try {
-      assemble(sequence_.request(index), slot.batch);
+      assemble_batch(plan_, sequence_, index, slot.batch);
     } catch (...) {
       slot.failure = std::current_exception();
     }
@@ -71,18 +79,20 @@ void BatchLoader::work() {
   }
 }
 
-void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) const {
-  const Dataset& dataset = *sequence_.dataset;
-  const Loss& loss = plan_.job().loss;
-  const std::uint64_t seed = plan_.job().settings.seed;
-  const BatchLayout& layout = plan_.layout();
-  const BatchBlock block = plan_.block();
-  const std::size_t input_bytes = plan_.sample().input.bytes();
-  const std::int64_t label_count = plan_.sample().label ? plan_.sample().label->count() : 0;
+void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::int64_t index,
+                    LoadedBatch& batch) {
+  const BatchRequest request = sequence.request(index);
+  const Dataset& dataset = *sequence.dataset;
+  const Loss& loss = plan.job().loss;
+  const std::uint64_t seed = plan.job().settings.seed;
+  const BatchLayout& layout = plan.layout();
+  const BatchBlock block = plan.block();
+  const std::size_t input_bytes = plan.sample().input.bytes();
+  const std::int64_t label_count = plan.sample().label ? plan.sample().label->count() : 0;
   const std::size_t label_bytes = label_count * sizeof(float);
   std::vector<std::int64_t> sample_at;
   for (std::int64_t position = request.positions.begin; position < request.positions.end; ++position) {
-    sample_at.push_back(sequence_.shuffle ? dataset.shuffled(position, seed, request.epoch) : position);
+    sample_at.push_back(sequence.shuffle ? dataset.shuffled(position, seed, request.epoch) : position);
   }
 
   // Every rank weighs the whole batch for itself, which spares the step a collective.
@@ -90,13 +100,13 @@ void BatchLoader::assemble(const BatchRequest& request, LoadedBatch& batch) cons
   batch.targets = {};
   std::vector<std::byte> labels(label_bytes);
   for (std::int64_t position = 0; label_count > 0 && position < batch.samples; ++position) {
-    if (sequence_.training && !layout.in_team(position)) continue;
+    if (sequence.training && !layout.in_team(position)) continue;
     dataset.read_label(sample_at[position], labels.data());
     loss.tally(labels.data(), label_count, batch.targets);
   }
 
   const auto augmentation =
-      sequence_.training ? std::optional(Augmentation{seed, request.epoch}) : std::nullopt;
+      sequence.training ? std::optional(Augmentation{seed, request.epoch}) : std::nullopt;
   for (int micro_batch = 0; micro_batch < layout.micro_batches(); ++micro_batch) {
     const Range own = layout.positions(micro_batch, batch.samples);
     std::byte* input = batch.block + block.inputs(micro_batch);

@@ -39,6 +39,10 @@ struct LoadedBatch {
   TargetTally targets;       // likewise
 };
 
+// Fills `batch`, whose block is given, with batch `index` of the sequence.
+void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::int64_t index,
+                    LoadedBatch& batch);
+
 // Assembles batches ahead of the steps, on threads of its own.
 class BatchLoader {
  public:
@@ -51,6 +55,8 @@ class BatchLoader {
 
   // Waits for the next batch, or throws what reading it threw.
   LoadedBatch take();
+  // Waits for the batch that take() will return, and gives its block; null if there is none to be had.
+  const std::byte* peek();
   // The oldest batch taken is no longer needed.
   void release();
 
@@ -62,7 +68,6 @@ class BatchLoader {
   };
 
   void work();
-  void assemble(const BatchRequest& request, LoadedBatch& batch) const;
 
   const RankPlan& plan_;
   BatchSequence sequence_;

@@ -5,6 +5,7 @@
 
 #include "core/graph/op.h"
 #include "core/graph/passes.h"
+#include "core/serving/served_tables.h"
 
 namespace trainrun {
 namespace {
@@ -106,7 +107,9 @@ Pass RankPlan::compile(Mode mode, const WorkspaceSize& workspace_size, std::int6
   for (const auto& strategy : strategies_) {
     if (strategy->schedules()) pass.schedule = strategy->schedule(training, micro_batches);
   }
+  open_windows(graph, micro_batches);
   settle_ownership(graph, partitions, pass);
+  pass.is_duplicate = !pass.counts_results;
   pass.layers = layers_run(graph, pass.schedule);
   pass.chunk_costs = chunk_costs(graph);
 

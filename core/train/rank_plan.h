@@ -25,6 +25,8 @@ struct Pass {
   std::uint64_t graph_fingerprint = 0;
   // Whether this rank's results are the ones that count, among the ranks that compute the same.
   bool counts_results = false;
+  // Whether an earlier rank runs the same layers on the same samples.
+  bool is_duplicate = false;
 };
 
 struct MemoryNeeds {

@@ -10,8 +10,11 @@
 #include "core/checkpoint/settings.h"
 #include "core/io/atomic_file.h"
 #include "core/runtime/backends.h"
+#include "core/serving/serving.h"
+#include "core/train/asynchronous_steps.h"
 #include "core/train/evaluation.h"
 #include "core/train/export.h"
+#include "core/train/own_data.h"
 #include "core/train/remarks.h"
 #include "core/train/training_job.h"
 #include "core/train/worker_state.h"
@@ -27,6 +30,7 @@ class Trainer {
         checkpoints_(session.checkpoints()),
         saving_(session.job()["checkpoint"]),
         progress_{.layout = describe_layout(setup_.job.axes), .identity = setup_.identity()},
+        samples_(setup_, session.network().rank, steps_taken(&checkpoints_)),
         worker_(setup_.start_worker(session.network(), session.resources(), &checkpoints_)),
         saver_(checkpoints_, worker_->runtime()) {
     if (checkpoints_.resumed() == nullptr) return;
@@ -35,14 +39,15 @@ class Trainer {
   }
 
   void run() {
+    if (setup_.job.is_asynchronous()) return run_asynchronously();
     report(StartReport{setup_.steps, setup_.steps_per_epoch, setup_.parameter_count()});
-    loader_ = worker_->training_loader(BatchSequence::for_training(
-        setup_.data, setup_.job.settings.batch_size, setup_.steps, progress_.step));
+    loader_ = worker_->training_loader(samples_.sequence());
     last_finish_ = std::chrono::steady_clock::now();
     while (progress_.step < setup_.steps) {
       if (take_step(++progress_.step) != Order::save_and_stop) continue;
       // No rank may leave while another still needs it.
-      return worker_->runtime().host_world().barrier(worker_->runtime().host_stream());
+      worker_->runtime().host_world().barrier(worker_->runtime().host_stream());
+      return dismiss_servers();
     }
     if (setup_.steps == 0 && setup_.data.eval) evaluate_at(0);
     export_model();
@@ -56,7 +61,9 @@ class Trainer {
     const LoadedBatch batch = loader_->take();
     activity::enter("training", step);
     under_way_.push_back({.step = step, .samples = batch.samples, .lr = setup_.schedule.at(step)});
-    worker_->begin_step(batch, step, under_way_.back().lr, {setup_.what_follows(step)});
+    worker_->begin_step(
+        batch, step, under_way_.back().lr,
+        {setup_.what_follows(step), worker_->serving() != nullptr ? loader_->peek() : nullptr});
 
     const Order order = checkpoints_.after_step(step);
     const bool is_last = step == setup_.steps || order == Order::save_and_stop;
@@ -66,11 +73,19 @@ class Trainer {
       finish_step();
     progress_.best = false;
     if (setup_.evaluates_after(step)) evaluate_at(step);
-    if (saving_.enabled && (is_due || (saving_.keep_best && progress_.best))) {
-      activity::enter("saving", step);
-      saver_.save(worker_->state(), progress_, !is_last);
-    }
+    if (saving_.enabled && (is_due || (saving_.keep_best && progress_.best))) save(!is_last);
     return order;
+  }
+
+  void save(bool in_background) {
+    activity::enter("saving", progress_.step);
+    if (leads_servers()) worker_->serving()->order_save(progress_.step, in_background);
+    saver_.save(worker_->state(), progress_, in_background);
+  }
+
+  bool leads_servers() const { return session_.network().rank == 0 && worker_->serving() != nullptr; }
+  void dismiss_servers() {
+    if (leads_servers()) worker_->serving()->channel.dismiss_servers();
   }
 
   void observe(double eval_loss) {
@@ -83,6 +98,39 @@ class Trainer {
   template <typename Report>
   void report(const Report& news) {
     if (session_.network().rank == 0) session_.report(news);
+  }
+
+  // Only rank 0 evaluates and saves, between its batches, and nobody waits for it.
+  void run_asynchronously() {
+    AsynchronousSteps steps(setup_, *worker_, samples_.sequence());
+    // The launcher's orders count this worker's own steps.
+    for (std::int64_t own = progress_.step; const std::optional<StepResult> result = steps.take();) {
+      expect_finite("loss", result->loss, steps.batch());
+      expect_finite("gradient", result->grad_norm, steps.batch());
+      if (!leads_servers()) continue;
+      // There is nothing new to save before the first update.
+      if (steps.finished() == progress_.step) continue;
+      const Order order = checkpoints_.after_step(++own);
+      catch_up(steps.finished(), order);
+      if (order == Order::save_and_stop) return dismiss_servers();
+    }
+    if (!leads_servers()) return;
+    if (setup_.steps == 0 && setup_.data.eval) evaluate_at(0);
+    catch_up(setup_.steps, Order::save_and_stop);
+    export_model();
+  }
+
+  // Does what has fallen due since rank 0 last looked.
+  void catch_up(std::int64_t finished, Order order) {
+    const std::int64_t before = std::exchange(progress_.step, finished);
+    const auto passed = [&](std::int64_t period) { return finished / period > before / period; };
+    const bool ends = finished == setup_.steps && finished > before;
+    progress_.best = false;
+    if (setup_.data.eval && (ends || passed(setup_.job.settings.eval_every.value_or(setup_.steps_per_epoch))))
+      evaluate_at(finished);
+    const bool is_due = order != Order::go_on || (saving_.every_steps && passed(*saving_.every_steps)) ||
+                        (saving_.keep_best && progress_.best);
+    if (saving_.enabled && is_due && finished > before) save(order != Order::save_and_stop);
   }
 
   void expect_finite(const char* what, double value, std::int64_t step) const {
@@ -131,6 +179,7 @@ class Trainer {
       for (const DataArtifact& artifact : artifacts)
         write_file_atomically(folder / artifact.name, artifact.content);
     }
+    dismiss_servers();
   }
 
   Session& session_;
@@ -138,6 +187,7 @@ class Trainer {
   CheckpointLink& checkpoints_;
   CheckpointSettings saving_;
   Manifest progress_;
+  TrainingSamples samples_;
   std::unique_ptr<Worker> worker_;
   ShardSaver saver_;
   std::unique_ptr<BatchLoader> loader_;
@@ -177,6 +227,10 @@ CheckedJob check_training_job(const Config& job, const Topology& topology, bool 
       (WeightLayout(setup.parameters).bytes(DType::f32) + setup.job.optimizer.state_bytes(setup.parameters)) *
       mesh_of(setup.job.axes).teams;
   return checked;
+}
+
+bool is_asynchronous(const Config& job, const Topology& topology) {
+  return read_axes(job["strategy"], topology).front().has(TRAINRUN_ASYNCHRONOUS);
 }
 
 void train(Session& session) { Trainer(session).run(); }

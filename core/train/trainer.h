@@ -28,6 +28,9 @@ struct CheckedJob {
 // Returns a line that says what will be trained, and how.
 CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
 
+// Whether the job's workers each take their own batches, so that it can go on without some of them.
+bool is_asynchronous(const Config& job, const Topology& topology);
+
 // This rank's part of the job, from the first step to the exported model.
 void train(Session& session);
 

@@ -4,7 +4,9 @@
 
 #include "core/base/hash.h"
 #include "core/checkpoint/identity.h"
+#include "core/serving/serving.h"
 #include "core/train/agreement.h"
+#include "core/train/own_data.h"
 
 namespace trainrun {
 
@@ -23,6 +25,11 @@ TrainingJob::TrainingJob(const Config& config, const Topology& topology)
     config["optimizer"]["schedule"].fail(
         "follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction'.");
   }
+  if (schedule.needs_evaluation() && job.is_asynchronous()) {
+    config["optimizer"]["schedule"].fail(
+        "follows evaluations, for which asynchronous workers do not wait. Choose another schedule.");
+  }
+  check_own_data(job);
   if (std::ranges::none_of(parameters, &Parameter::trainable)) {
     config["model"].fail("has nothing to train. Add a layer with weights, or freeze less.");
   }
@@ -43,12 +50,14 @@ std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const 
   agree_with_all(network, "the training data", data.train->fingerprint());
   if (data.eval) agree_with_all(network, "the evaluation data", data.eval->fingerprint());
   agree_with_all(network, "the initial weights", weights.fingerprint());
-  return std::make_unique<Worker>(job, sample,
-                                  WorkerOptions{true, data.eval != nullptr, network, resources,
-                                                [&](const Parameter& parameter, Range global, float* target) {
-                                                  weights.read(parameter, global, target);
-                                                },
-                                                checkpoints});
+  const auto read_weights = [&](const Parameter& parameter, Range global, float* target) {
+    weights.read(parameter, global, target);
+  };
+  WorkerOptions options{true, data.eval != nullptr, network, resources, read_weights, checkpoints};
+  if (job.topology.servers() > 0)
+    options.serving = std::make_shared<Serving>(network, job.topology, steps, job.optimizer, checkpoints);
+  if (job.is_asynchronous()) options.network = single_worker();
+  return std::make_unique<Worker>(job, sample, options);
 }
 
 JobIdentity TrainingJob::identity() const { return identify(job.config, parameters, *data.train); }

@@ -6,6 +6,7 @@
 
 #include "core/base/activity.h"
 #include "core/runtime/backends.h"
+#include "core/serving/serving.h"
 #include "core/train/agreement.h"
 #include "core/train/worker_state.h"
 
@@ -36,7 +37,8 @@ bool is_replayable(const JobSpec& job) {
 Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions& options)
     : plan_(job, sample, options.network.rank),
       block_(plan_.block()),
-      loader_threads_(std::min(options.resources.threads, 4)) {
+      loader_threads_(std::min(options.resources.threads, 4)),
+      serving_(options.serving) {
   const Resources& resources = options.resources;
   auto device =
       load_backend(job.config["device"].text())
@@ -66,6 +68,7 @@ void Worker::start_training(const WorkerOptions& options) {
   activity::enter("starting the strategies");
   step_resources_ = {runtime_.get(), &*weights_, &training_->program, memory_.gradients,
                      resumed != nullptr ? resumed->step : 0};
+  step_resources_.serving = serving_.get();
   for (const auto& strategy : plan_.strategies()) strategy->start(step_resources_);
   if (resumed != nullptr) own_first(step_resources_.kept);
   weights_->round_masters();
@@ -100,6 +103,8 @@ void Worker::allocate() {
   const std::size_t arena_bytes =
       std::max(main.program.arena_bytes, evaluation_ ? evaluation_->program.arena_bytes : 0);
   memory_ = {&*weights_, &block_, runtime_->allocate(block_.bytes()), runtime_->allocate(arena_bytes)};
+  memory_.row_lists.resize(main.parameters.size());
+  if (serving_) join_servers();
 
   if (evaluation_) {
     const Program& program = evaluation_->program;
@@ -114,7 +119,7 @@ void Worker::allocate() {
       std::ranges::any_of(plan_.strategies(), [](const auto& strategy) { return strategy->updates(); });
   optimizer_.emplace(*runtime_, plan_.job().optimizer, *weights_, program, memory_.gradients, memory_.batch,
                      !strategies_update_);
-  memory_.row_lists = optimizer_->sparse().lists();
+  optimizer_->sparse().bind(memory_.row_lists);
   train_executor_.emplace(*runtime_, program, memory_);
   for (int slot = 0; slot <= steps_ahead(); ++slot) {
     pending_.push_back(
@@ -123,9 +128,23 @@ void Worker::allocate() {
   }
 }
 
+void Worker::read_weight(int index, Range elements, float* target) {
+  const Parameter& parameter = weights_->parameters()[index];
+  if (parameter.is_sparse() && parameter.served)
+    return read_served_rows(TRAINRUN_FOR_READING, index, elements, target);
+  runtime_->download(target, weights_->master(index) + (elements.begin - parameter.piece.stored.begin),
+                     elements.size() * sizeof(float));
+}
+
 void Worker::read_gradient(int index, Range elements, float* target) {
   const Parameter& parameter = weights_->parameters()[index];
+  if (parameter.is_sparse() && parameter.served)
+    return read_served_rows(TRAINRUN_FOR_GRADIENT, index, elements, target);
   if (parameter.is_sparse()) return optimizer_->sparse().read_gradient(index, elements, target);
+  if (parameter.served && elements.begin == 0) {
+    serving_->tables->need_rows(TRAINRUN_FOR_GRADIENT, index, {});
+    plan_.strategies().front()->fetch();
+  }
   const float* first = memory_.gradients + training_->program.gradient_offsets[index];
   runtime_->download(target, first + (elements.begin - parameter.piece.gradient.begin),
                      elements.size() * sizeof(float));
@@ -169,16 +188,21 @@ void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, 
 
   step_resources_.step = step;
   step_resources_.what_follows = outlook.what_follows;
+  if (serving_) {
+    serving_->step = {sizeof(trainrun_step), step, batch.samples, lr};
+    fetch_rows(TRAINRUN_FOR_TRAINING, batch, outlook.next);
+  }
   // The first step makes kernels and connections on the way, which a recording may not.
   if (begun_ == 2 && is_replayable(plan_.job())) replay_step_ = compute.capture([this] { enqueue_step(); });
   replay_step_ ? replay_step_() : enqueue_step();
   pending.plugin_metrics = step_resources_.metrics;
+  // A replayed step calls no hook, so it repeats the metrics of the recorded one.
+  if (!replay_step_) step_resources_.metrics.clear();
   compute.copy(pending.totals, memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
   compute.record(*pending.done);
 }
 
 void Worker::enqueue_step() {
-  step_resources_.metrics.clear();
   train_executor_->enqueue([&](int bucket) {
     const auto& strategies = plan_.strategies();
     for (auto inner = strategies.rbegin(); inner != strategies.rend(); ++inner) {
@@ -225,6 +249,7 @@ double Worker::apply_gradients(std::int64_t step, double lr) {
 
 const std::byte* Worker::forward(const LoadedBatch& batch) {
   runtime_->compute().copy(memory_.batch, batch.block, block_.bytes());
+  if (serving_) fetch_rows(TRAINRUN_FOR_READING, batch, nullptr);
   eval_executor_->enqueue();
   runtime_->compute().synchronize();
   return evaluation_->counts_results ? memory_.outputs : nullptr;

@@ -10,6 +10,8 @@
 
 namespace trainrun {
 
+struct BatchAssignment;
+
 struct WorkerOptions {
   bool trains = false;
   bool evaluates = false;
@@ -18,6 +20,8 @@ struct WorkerOptions {
   WeightSource weights;
   // If the job goes on from a checkpoint, `weights` is not used.
   CheckpointLink* checkpoints = nullptr;
+  // In a job with servers.
+  std::shared_ptr<Serving> serving;
 };
 
 // The network of a job that has one worker.
@@ -32,6 +36,8 @@ struct StepResult {
 // What comes after a step.
 struct Outlook {
   int what_follows = TRAINRUN_NEXT_STEP;
+  // The next step's BatchBlock, if it is known, so that its rows can be fetched early.
+  const std::byte* next = nullptr;
 };
 
 // A rank with its device: it holds its part of the model, and runs steps and forward passes on it.
@@ -45,7 +51,11 @@ class Worker {
   RankRuntime& runtime() { return *runtime_; }
   ParameterStore& weights() { return *weights_; }
   const Pass& evaluation() const { return *evaluation_; }
-  // Elements of this rank's piece of the last step's gradient, after the strategies' reduction.
+  // Null in a job without servers.
+  Serving* serving() const { return serving_.get(); }
+  // Elements of this rank's piece of a weight, or of the last step's gradient after the strategies'
+  // reduction. A served table counts as whole.
+  void read_weight(int index, Range elements, float* target);
   void read_gradient(int index, Range elements, float* target);
   // For a worker without strategies. Of a sparse table, it takes the rows that the batch looked up.
   void replace_gradient(int index, const std::vector<float>& whole);
@@ -56,6 +66,8 @@ class Worker {
   std::unique_ptr<BatchLoader> training_loader(BatchSequence sequence);
   std::unique_ptr<BatchLoader> evaluation_loader(BatchSequence sequence);
 
+  // Under an asynchronous strategy: waits for a batch, and for the weights to use on it.
+  BatchAssignment next_batch();
   // Enqueues a step. On an asynchronous device, one more may be enqueued before it is finished.
   void begin_step(const LoadedBatch& batch, std::int64_t step, double lr, const Outlook& outlook = {});
   int steps_ahead() const { return runtime_->device().asynchronous() ? 1 : 0; }
@@ -81,6 +93,9 @@ class Worker {
   void allocate();
   void start_training(const WorkerOptions& options);
   std::unique_ptr<BatchLoader> loader(BatchSequence sequence, std::vector<std::byte*>& slots);
+  void join_servers();
+  void fetch_rows(int purpose, const LoadedBatch& batch, const std::byte* next);
+  void read_served_rows(int purpose, int index, Range elements, float* target);
   void enqueue_step();
   void update_from(std::size_t axis);
 
@@ -93,6 +108,7 @@ class Worker {
   std::optional<Executor> train_executor_, eval_executor_;
   std::optional<Optimizer> optimizer_;
   bool strategies_update_ = false;
+  std::shared_ptr<Serving> serving_;
   StepResources step_resources_;
   std::function<void()> replay_step_;
   std::vector<std::byte*> training_slots_, evaluation_slots_;

@@ -24,7 +24,15 @@ std::vector<StatePiece> model_state(const ParameterStore& weights, const Optimiz
   for (int index = 0; index < std::ssize(weights.parameters()); ++index) {
     const Parameter& parameter = weights.parameters()[index];
     const Piece& piece = parameter.piece;
-    if (!piece.held() || parameter.served) continue;
+    if (!piece.held()) continue;
+    if (parameter.served) {
+      // The servers save it. A table's empty piece records its shape, since theirs are of a reshaped one.
+      const Piece whole = Piece::whole(parameter.shape);
+      state.push_back({{kWeightPrefix + parameter.name, parameter.shape, whole.boxes, {}},
+                       parameter.is_sparse() ? Range{} : whole.stored,
+                       parameter.is_sparse() ? nullptr : weights.master(index)});
+      continue;
+    }
     const auto add = [&](const char* prefix, Range held, float* data) {
       if (data != nullptr)
         state.push_back(

@@ -5,7 +5,9 @@
 
 #include "core/base/error.h"
 #include "core/io/atomic_file.h"
+#include "core/serving/serving.h"
 #include "core/train/remarks.h"
+#include "core/train/trainer.h"
 #include "core/verify/comparison.h"
 
 namespace trainrun {
@@ -55,6 +57,7 @@ class Verifier {
       start = std::move(values.weights);
     }
     if (reference_) write_report(steps);
+    if (reference_ && worker_->serving() != nullptr) worker_->serving()->channel.dismiss_servers();
   }
 
  private:
@@ -137,6 +140,9 @@ class Verifier {
 }  // namespace
 
 void request_verification(const Config& job, std::int64_t steps) {
+  if (is_asynchronous(job, read_topology(job["nodes"])))
+    job["strategy"].fail(
+        "is asynchronous, so its workers share no step to compare. Verify its synchronous mode.");
   job[kStepsKey].set(std::to_string(steps));
 }
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/comm/network.h"
+
+namespace trainrun {
+
+// Messages between a job's servers and its other ranks, over ZeroMQ. Each server makes keys that only the
+// job's store carries, and admits nobody without them. Traffic between nodes is encrypted.
+class MessageChannel {
+ public:
+  using Bytes = std::span<const std::byte>;
+  static constexpr std::size_t kMaxMessageBytes = 1 << 30;
+
+  struct Message {
+    int sender = 0;
+    // For the host, and not for the strategy.
+    bool is_order = false;
+    Bytes bytes;  // aligned to 8, and valid until the next receive()
+  };
+
+  // `nodes` has the node of each peer: the workers of `network`, then the servers. Waits for the servers.
+  MessageChannel(const Network& network, const std::vector<int>& nodes);
+  ~MessageChannel();
+
+  // Never blocks. Safe to call from several threads, though not while one is in receive().
+  void post(int peer, Bytes head, Bytes body);
+  std::optional<Message> receive(std::chrono::milliseconds timeout);
+  // It takes its place among this rank's other messages to each.
+  void order_servers(Bytes order);
+  // Sends every server the empty message that ends its work.
+  void dismiss_servers();
+
+ private:
+  struct Sockets;
+  std::unique_ptr<Sockets> sockets_;
+};
+
+}  // namespace trainrun

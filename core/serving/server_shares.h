@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <span>
+
+#include "core/checkpoint/state.h"
+#include "core/optim/optimizer.h"
+
+namespace trainrun {
+
+// A server's shares of the parameters, in host memory, with their optimiser and their place in checkpoints.
+class ServerShares {
+ public:
+  // If the job goes on from a checkpoint, `initial` is not used.
+  ServerShares(const OptimizerConfig& optimizer, WeightSource initial, CheckpointLink& checkpoints,
+               int threads);
+
+  // As hold() in plugin_serving.h.
+  std::span<float> hold(int index, const Parameter& parameter, int part, int parts);
+  // `rows` counts only for a sparse table.
+  void optimize(int index, std::int64_t update, double lr, double squared_norm,
+                std::span<const std::int32_t> rows, const float* gradient);
+  void save(std::int64_t step, bool in_background) { saver_.save(state_, {.step = step}, in_background); }
+
+ private:
+  struct Share {
+    std::int64_t trained_elements = 0;
+    std::int64_t width = 0;  // 0 unless it is of a sparse table
+    bool decays = false;
+    // The weights, and the optimiser's state.
+    std::array<float*, 3> arrays{};
+  };
+
+  const OptimizerConfig& optimizer_;
+  WeightSource initial_;
+  CheckpointLink& checkpoints_;
+  RankRuntime host_;
+  std::map<int, Share> shares_;
+  std::vector<StatePiece> state_;
+  ShardSaver saver_;
+};
+
+}  // namespace trainrun

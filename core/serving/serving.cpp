@@ -1,0 +1,64 @@
+#include "core/serving/serving.h"
+
+#include <cstring>
+
+#include "core/base/activity.h"
+
+namespace trainrun {
+namespace {
+
+struct Order {
+  std::int64_t step;
+  std::int64_t in_background;
+};
+
+std::vector<int> node_of_peer(const Topology& topology) {
+  std::vector<int> nodes = topology.node_of_rank();
+  for (int node = 0; node < std::ssize(topology.nodes); ++node)
+    nodes.insert(nodes.end(), topology.nodes[node].servers, node);
+  return nodes;
+}
+
+}  // namespace
+
+std::int64_t steps_taken(const CheckpointLink* checkpoints) {
+  return checkpoints != nullptr && checkpoints->resumed() != nullptr ? checkpoints->resumed()->step : 0;
+}
+
+Serving::Serving(const Network& network, const Topology& topology, std::int64_t batches,
+                 const OptimizerConfig& optimizer, const CheckpointLink* checkpoints)
+    : nodes(node_of_peer(topology)),
+      cluster{.size = sizeof cluster,
+              .workers = topology.workers(),
+              .servers = topology.servers(),
+              .self = network.rank,
+              .nodes = nodes.data(),
+              .batches = batches,
+              .finished = steps_taken(checkpoints),
+              .clips = OptimizerSettings(optimizer.attributes()).max_norm > 0 ? 1 : 0,
+              .timeout_ms = network.timeout.count()},
+      channel(network, nodes) {}
+
+void Serving::order_save(std::int64_t step_to_save, bool in_background) {
+  const Order order{step_to_save, in_background ? 1 : 0};
+  channel.order_servers(std::as_bytes(std::span(&order, 1)));
+}
+
+bool Serving::receive(std::chrono::milliseconds timeout) {
+  while (true) {
+    const auto next = [&] {
+      const activity::Wait wait([&] { return shares ? "for the workers" : "for the servers"; });
+      return channel.receive(timeout);
+    }();
+    if (!next) return false;
+    message = {sizeof message, next->sender, next->bytes.data(), std::ssize(next->bytes)};
+    if (!next->is_order) return true;
+    Order order{};
+    if (next->bytes.size() != sizeof order)
+      throw Error("peer {} sent an order of another version.", next->sender);
+    std::memcpy(&order, next->bytes.data(), sizeof order);
+    shares.value().save(order.step, order.in_background != 0);
+  }
+}
+
+}  // namespace trainrun

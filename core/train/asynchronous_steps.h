@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/serving/serving.h"
+#include "core/train/training_job.h"
+
+namespace trainrun {
+
+// Trains on the batches that an asynchronous strategy hands this worker. The servers report the steps.
+class AsynchronousSteps {
+ public:
+  // `sequence` has all the job's batches.
+  AsynchronousSteps(const TrainingJob& setup, Worker& worker, const BatchSequence& sequence);
+
+  // Nothing once all batches are finished.
+  std::optional<StepResult> take();
+  std::int64_t batch() const { return assignment_.batch; }
+  // How many batches the worker's weights have learnt from.
+  std::int64_t finished() const { return assignment_.finished; }
+
+ private:
+  const TrainingJob& setup_;
+  Worker& worker_;
+  const BatchSequence& sequence_;
+  BatchAssignment assignment_;
+  // The step's batch and the likely next, whose numbers are known too late for a BatchLoader.
+  std::array<LoadedBatch, 2> batches_;
+};
+
+}  // namespace trainrun

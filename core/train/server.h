@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/control/session.h"
+
+namespace trainrun {
+
+// Servers are numbered after the workers.
+inline bool is_server(const Network& network) { return network.rank >= network.size(); }
+
+// A server's part of the job: the hook `serve` of its strategy.
+void serve(Session& session);
+
+}  // namespace trainrun

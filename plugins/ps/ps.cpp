@@ -1,0 +1,223 @@
+// Parameter servers (Li et al., 2014): servers hold the parameters and run the optimiser, and workers push
+// gradients and pull weights.
+#include <deque>
+#include <stdexcept>
+
+#include "dense.h"
+#include "server.h"
+#include "table.h"
+
+namespace ps {
+namespace {
+
+Options read_options(const Context& context) {
+  constexpr std::int64_t kUsualStaleness = 8;
+  const std::string sync = context.text("sync");
+  Options options{.synchronous = sync == "bsp",
+                  .staleness = sync == "asp" ? Options::kUnbounded : kUsualStaleness,
+                  .push_every = context.integer("push_every"),
+                  .dense_on_servers = context.text("dense") == "server",
+                  .cache = context.number("cache"),
+                  .cache_staleness = context.integer("cache_staleness")};
+  if (context.option_count("staleness") > 0) {
+    if (sync != "ssp")
+      throw std::invalid_argument("'staleness' is the bound of 'sync: ssp'. Set that, or remove it.");
+    options.staleness = context.integer("staleness");
+  }
+  if (!options.synchronous && !options.dense_on_servers) {
+    throw std::invalid_argument(
+        "'dense: allreduce' makes workers step together, so it needs 'sync: bsp'. Change one of them.");
+  }
+  return options;
+}
+
+class ParameterServers {
+ public:
+  explicit ParameterServers(Context& context) : options_(read_options(context)) {
+    const bool exact = options_.synchronous && options_.push_every == 1 && options_.cache == 0;
+    context.set_flags((options_.synchronous ? TRAINRUN_SPLITS_BATCH : TRAINRUN_ASYNCHRONOUS) |
+                      (exact ? 0 : TRAINRUN_INEXACT));
+    context.set_bucket_bytes(options_.dense_on_servers ? 1 << 20 : 8 << 20);
+  }
+
+  void serve(Context& context) { run_server(context, options_); }
+
+  void partition(Context& context) {
+    for (int index = 0; index < context.parameter_count(); ++index) {
+      const Parameter parameter = context.parameter(index);
+      if (options_.serves(parameter)) Serving(context).serve_parameter(index);
+      if (parameter.is_sparse) table_shapes_[index] = parameter.shape;
+    }
+  }
+
+  void start(Context& context) {
+    client_.emplace(Serving(context).cluster());
+    client_->updates = options_.updates_in(Serving(context).cluster().finished);
+    dense_.emplace(context, *client_, options_);
+    for (const auto& [index, shape] : table_shapes_) {
+      if (context.parameter(index).weight.count > 0) tables_.emplace_back(*client_, options_, index, shape);
+    }
+  }
+
+  void next_batch(Context& context) {
+    Serving serving(context);
+    if (lent_.empty()) {
+      loan_ticket_ = client_->ask(serving, 0, {.kind = Kind::ask});
+      const Message loan = client_->await(serving, loan_ticket_);
+      loan.expect(!loan.ids.empty(), "an empty loan");
+      lent_.assign(loan.ids.begin(), loan.ids.end() - 1);
+      finished_ = loan.ids.back();
+      after_loan_ = loan.header.subject;
+      client_->updates = loan.header.update;
+      dense_->start_pull(context);
+      dense_->finish_pull(context);
+    }
+    if (lent_.empty()) return serving.assign(0, 0, finished_);
+    serving.assign(lent_[0], lent_.size() > 1 ? lent_[1] : after_loan_, finished_);
+    lent_.pop_front();
+  }
+
+  void fetch(Context& context) {
+    dense_->fetch(context);
+    for (Table& table : tables_) table.fetch(context);
+  }
+
+  void reduce(Context& context, const Bucket& bucket) {
+    if (!options_.dense_on_servers) return context.all_reduce(bucket.gradients);
+    dense_->reduce(context, bucket, steps_.empty(), pushes(context));
+  }
+
+  void update(Context& context) {
+    for (Table& table : tables_) table.gather_gradient(context);
+    const bool pushing = pushes(context);
+    steps_.push_back(Serving(context).this_step());
+    if (pushing) {
+      for (Table& table : tables_) table.push(context, context.what_follows() == TRAINRUN_END);
+      options_.synchronous ? update_together(context) : update_alone(context);
+      steps_.clear();
+    } else {
+      prefetch_if_synchronous(context);
+      context.next_update();
+    }
+    if (options_.synchronous) report_progress(context, client_->updates, 0, traffic_);
+  }
+
+ private:
+  // Whether this step is the last before a push.
+  bool pushes(const Context& context) const {
+    if (!options_.synchronous) return lent_.empty();
+    return std::ssize(steps_) + 1 == options_.push_every || context.what_follows() == TRAINRUN_END;
+  }
+
+  // The servers answer as soon as the rows are up to date, which spares the next step a round trip.
+  void prefetch_if_synchronous(Context& context) {
+    if (!options_.synchronous) return;
+    for (Table& table : tables_) table.prefetch(context);
+  }
+
+  // Returns the tickets of the answers, if this worker gets them.
+  std::vector<std::int64_t> seal(Serving& serving) {
+    const Header header{.kind = Kind::seal,
+                        .subject = static_cast<std::int32_t>(steps_.size()),
+                        .update = client_->updates,
+                        .lr = steps_.back().lr};
+    std::vector<std::int64_t> tickets;
+    for (int server = 0; server < client_->servers(); ++server) {
+      if (options_.synchronous && serving.cluster().self != 0) {
+        post(serving, client_->peer(server), header);
+      } else {
+        tickets.push_back(client_->ask(serving, server, header));
+      }
+    }
+    return tickets;
+  }
+
+  double await_norm(Serving& serving, const std::vector<std::int64_t>& tickets) {
+    double squared_norm = 0;
+    traffic_ = {};
+    for (const std::int64_t ticket : tickets) {
+      const Header answer = client_->await(serving, ticket).header;
+      squared_norm += answer.squared_norm;
+      traffic_ = {traffic_.bytes + answer.traffic.bytes, traffic_.row_bytes + answer.traffic.row_bytes};
+    }
+    return squared_norm;
+  }
+
+  void update_together(Context& context) {
+    Serving serving(context);
+    const std::vector<std::int64_t> tickets = seal(serving);
+    ++client_->updates;
+    dense_->start_pull(context);
+    prefetch_if_synchronous(context);
+    if (!tickets.empty()) serving.add_to_norm(await_norm(serving, tickets));
+    context.next_update();
+    if (!tickets.empty() && serving.cluster().clips != 0) {
+      const Header order{
+          .kind = Kind::apply, .lr = steps_.back().lr, .squared_norm = serving.this_step().squared_norm};
+      for (int server = 0; server < client_->servers(); ++server) post(serving, client_->peer(server), order);
+    }
+    dense_->finish_pull(context);
+  }
+
+  // Every server has the whole gradient before the first is asked to count it, so a worker may die at any
+  // point.
+  void update_alone(Context& context) {
+    Serving serving(context);
+    serving.add_to_norm(steps_.back().squared_norm = await_norm(serving, seal(serving)));
+    context.next_update();
+    post(serving, client_->peer(0), {.kind = Kind::commit, .ticket = loan_ticket_, .traffic = traffic_}, {},
+         std::as_bytes(std::span(steps_)));
+  }
+
+  Options options_;
+  std::map<int, std::vector<std::int64_t>> table_shapes_;
+  std::optional<Client> client_;
+  std::optional<DenseParameters> dense_;
+  std::vector<Table> tables_;
+  // Since the last push.
+  std::vector<trainrun_step> steps_;
+  Traffic traffic_;
+
+  // What is left of an asynchronous worker's loan.
+  std::deque<std::int32_t> lent_;
+  std::int64_t loan_ticket_ = 0;
+  std::int64_t after_loan_ = 0;
+  std::int64_t finished_ = 0;
+};
+
+}  // namespace
+}  // namespace ps
+
+TRAINRUN_STRATEGY(
+    ps::ParameterServers, .name = "ps",
+    .summary = "Parameter servers: they hold the weights, or only the sparse tables, and run the optimiser.",
+    .flags = TRAINRUN_SPLITS_BATCH,
+    .options = {
+        {.name = "sync",
+         .default_value = "bsp",
+         .help = "bsp: workers share each batch; ssp and asp: each takes whole batches at its own pace",
+         .choices = "bsp ssp asp"},
+        {.name = "staleness",
+         .type = TRAINRUN_OPTION_INTEGER,
+         .help = "For ssp: the most updates between a pull and its push; 8 unless set",
+         .maximum = 1e9},
+        {.name = "push_every",
+         .type = TRAINRUN_OPTION_INTEGER,
+         .default_value = "1",
+         .help = "Batches whose gradients are averaged into one push",
+         .minimum = 1,
+         .maximum = 1e5},
+        {.name = "dense",
+         .default_value = "server",
+         .help = "allreduce leaves only the sparse tables on the servers: the hybrid mode",
+         .choices = "server allreduce"},
+        {.name = "cache",
+         .type = TRAINRUN_OPTION_NUMBER,
+         .default_value = "0",
+         .help = "The share of each sparse table's rows that a worker may cache",
+         .maximum = 1},
+        {.name = "cache_staleness",
+         .type = TRAINRUN_OPTION_INTEGER,
+         .default_value = "100",
+         .help = "The most updates for which a row stays in the cache",
+         .maximum = 1e9}})
