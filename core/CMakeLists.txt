@@ -10,10 +10,23 @@ find_library(CSV_LIBRARY csv REQUIRED)
 pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
+# ONNX's own CMake package asks for the protobuf compiler, which nothing here needs.
+find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
+pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+
+# Importing a model only builds a graph, and compiles in a fraction of the time unoptimised.
+file(GLOB_RECURSE import_sources CONFIGURE_DEPENDS onnx/*.cpp)
+list(FILTER import_sources EXCLUDE REGEX "/folding.cpp$")
+add_library(trainrun_onnx OBJECT ${import_sources})
+trainrun_unite_folders(trainrun_onnx)
+target_compile_options(trainrun_onnx PRIVATE -O0)
+target_link_libraries(trainrun_onnx PRIVATE trainrun_accelerator PkgConfig::protobuf)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${import_sources})
 add_library(trainrun_core STATIC ${sources})
 trainrun_unite_folders(trainrun_core)
+target_sources(trainrun_core PRIVATE $<TARGET_OBJECTS:trainrun_onnx>)
 set_target_properties(trainrun_core PROPERTIES OUTPUT_NAME trainrun)
 target_include_directories(trainrun_core PUBLIC include)
 target_link_libraries(trainrun_core
@@ -28,6 +41,8 @@ target_link_libraries(trainrun_core
     PkgConfig::images
     PkgConfig::text
     ${CSV_LIBRARY}
+    ${ONNX_PROTO_LIBRARY}
+    PkgConfig::protobuf
 
     ${GLOO_LIBRARY}
     PkgConfig::hwy

@@ -30,6 +30,8 @@ build_packages=(
   libpcre2-dev
   libutf8proc-dev
   libcsv-dev
+  libonnx-dev
+  libprotobuf-dev
 )
 
 data_packages=(
@@ -39,6 +41,7 @@ data_packages=(
 test_packages=(
   libgtest-dev
   libgmock-dev
+  libonnx-testdata
   fortunes
   openssh-client
   openssh-server

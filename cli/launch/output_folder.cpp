@@ -34,7 +34,8 @@ fs::path named_folder(const Config& output) {
 // The files in `folder` that have the names of a run's.
 std::vector<fs::path> run_files(const fs::path& folder) {
   std::vector<fs::path> files;
-  for (const char* name : {"model.safetensors", "summary.json", "metrics.jsonl", "data_warnings.txt"}) {
+  for (const char* name : {"model.safetensors", "model.onnx", "model.onnx.data", "summary.json",
+                           "metrics.jsonl", "data_warnings.txt"}) {
     if (fs::exists(folder / name)) files.push_back(folder / name);
   }
   for (const std::string role : {"rank", "server"}) {
@@ -96,8 +97,8 @@ bool is_read_by(const Job& job, const fs::path& file) {
   for (const Config::Input& input : job.config.inputs()) inputs.push_back(input.path);
   return std::ranges::any_of(inputs, [&](const fs::path& input) {
     std::error_code absent;
-    return fs::equivalent(input, file, absent) ||
-           (file.extension() == ".safetensors" && fs::equivalent(input, file.parent_path(), absent));
+    return fs::equivalent(input, file, absent) || (file.filename().string().starts_with("model.") &&
+                                                   fs::equivalent(input, file.parent_path(), absent));
   });
 }
 

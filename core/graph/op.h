@@ -74,6 +74,7 @@ const Op* find_op(const std::string& name);
 // An op without an entry has no traits.
 const Op& traits_of(const std::string& name);
 
+void add_algebra_ops(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_collective_ops(OpTable& table);
 void add_elementwise_ops(OpTable& table);

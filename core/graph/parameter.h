@@ -63,6 +63,8 @@ struct Parameter {
   bool sharded = false;
   // Whether its gradient gets a bucket of its own, after the whole schedule.
   bool reduces_last = false;
+  // Writes a range of the values that an imported model brings, in place of the initializer's.
+  std::function<void(Range, float*)> imported;
   // For a sparse table, whose gradient is a list of rows: how many ids a micro-batch looks up.
   std::int64_t lookups = 0;
   // Whether servers update it. Of a sparse table, a worker then holds only the rows of its batch.

@@ -37,6 +37,9 @@ class ModelBuilder {
   Graph& graph;
 
   bool training() const { return mode_ == Mode::train; }
+  DType precision() const { return precision_; }
+  // The same builder for another graph.
+  ModelBuilder building(Graph& other) const { return {other, mode_, precision_, seed_, cache_length_}; }
   const TensorSpec& spec(ValueId value) const { return graph.spec(value); }
   // Starts the next layer: the unit that a pipeline does not cut.
   void begin_layer(const std::string& name);

@@ -28,6 +28,10 @@ class Model {
   virtual std::optional<std::string> parameter_for(const std::string& stored_name) const = 0;
   // What other programs need beside the weights.
   virtual std::vector<DataArtifact> artifacts() const { return {}; }
+  // Adds the model in a format of its own to `folder`, which holds the trained model.safetensors.
+  virtual void write_trained(const std::filesystem::path& /*folder*/) const {}
+  // Says what labels the loss takes, before anything is built.
+  virtual void prepare_for(DataNeeds::Labels /*labels*/) {}
   // The tokens that end a generated text.
   virtual std::vector<std::int64_t> end_tokens() const { return {}; }
 };
@@ -42,5 +46,6 @@ std::unique_ptr<Model> read_sequential(const Config& section);
 std::unique_ptr<Model> read_wide_deep(const Config& section);
 std::unique_ptr<Model> read_gpt2(const Config& section);
 std::unique_ptr<Model> read_llama(const Config& section);
+std::unique_ptr<Model> read_onnx(const Config& section);
 
 }  // namespace trainrun

@@ -46,6 +46,9 @@ std::vector<InitialWeights::Stored> InitialWeights::tensors_in(const std::filesy
 InitialWeights::InitialWeights(const Config& section, const Model& model,
                                const std::vector<Parameter>& parameters, std::uint64_t seed)
     : seed_(seed) {
+  for (const Parameter& parameter : parameters) {
+    if (parameter.imported) add_to_fingerprint(parameter);
+  }
   std::vector<std::filesystem::path> files;
   if (const auto pretrained = model.pretrained_weights()) files.push_back(*pretrained);
   if (section["weights"].present()) files.push_back(section["weights"].path());
@@ -70,6 +73,7 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
     if (parameter.role == Parameter::Role::cache) continue;
     const auto found = stored_.find(parameter.name);
     if (found == stored_.end()) {
+      if (parameter.imported) continue;
       throw InputError("{}: the tensor '{}' of shape {} is missing. Check that the file is for this model.",
                        files.front().string(), parameter.name, to_string(parameter.shape));
     }
@@ -78,6 +82,7 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
       throw InputError("{}: the tensor '{}' has shape {}, and the model needs {}. Check the model's sizes.",
                        tensor.file, tensor.name, to_string(tensor.shape), to_string(parameter.shape));
     }
+    add_to_fingerprint(parameter);
   }
   if (!left_over.empty()) throw InputError("{} Check that the file is for this model.", left_over);
 }
@@ -88,14 +93,10 @@ void InitialWeights::read(const Parameter& parameter, Range global, float* targe
   found->second.read(global, target);
 }
 
-std::uint64_t InitialWeights::fingerprint() const {
-  std::uint64_t hash = 0;
-  for (const auto& [parameter, stored] : stored_) {
-    std::vector<float> values(std::min<std::int64_t>(element_count(stored.shape), 1024));
-    stored.read({0, std::ssize(values)}, values.data());
-    hash = hash_bytes(bytes_of(values.data(), values.size()), hash);
-  }
-  return hash;
+void InitialWeights::add_to_fingerprint(const Parameter& parameter) {
+  std::vector<float> values(std::min<std::int64_t>(element_count(parameter.shape), 1024));
+  read(parameter, {0, std::ssize(values)}, values.data());
+  fingerprint_ = hash_bytes(bytes_of(values.data(), values.size()), fingerprint_);
 }
 
 std::int64_t count_weights(const std::vector<Parameter>& parameters) {

@@ -20,7 +20,7 @@ class InitialWeights {
 
   void read(const Parameter& parameter, Range global, float* target) const;
   // Of a sample of each stored tensor.
-  std::uint64_t fingerprint() const;
+  std::uint64_t fingerprint() const { return fingerprint_; }
 
  private:
   struct Stored {
@@ -32,9 +32,11 @@ class InitialWeights {
 
   // Of a safetensors file or a checkpoint's folder.
   static std::vector<Stored> tensors_in(const std::filesystem::path& path);
+  void add_to_fingerprint(const Parameter& parameter);
 
   std::map<std::string, Stored> stored_;
   std::uint64_t seed_;
+  std::uint64_t fingerprint_ = 0;
 };
 
 // Without statistics and caches.

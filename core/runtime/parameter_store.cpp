@@ -31,6 +31,7 @@ std::array<float, 4> draw(Initializer::Kind kind, const PhiloxBlock& bits) {
 }  // namespace
 
 void initial_values(const Parameter& parameter, std::uint64_t seed, Range global, float* target) {
+  if (parameter.imported) return parameter.imported(global, target);
   const auto scale = static_cast<float>(parameter.initializer.scale);
   if (parameter.initializer.kind == Initializer::Kind::constant) {
     std::fill_n(target, global.size(), scale);

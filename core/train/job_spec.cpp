@@ -34,7 +34,9 @@ JobSpec::JobSpec(const Config& job, Topology nodes)
       model(read_model(job["model"])),
       loss(job["loss"], model->needs()),
       optimizer(job["optimizer"], settings.clip_grad_norm),
-      axes(read_axes(job["strategy"], topology)) {}
+      axes(read_axes(job["strategy"], topology)) {
+  model->prepare_for(loss.labels());
+}
 
 DataNeeds JobSpec::needs() const {
   DataNeeds all = model->needs();

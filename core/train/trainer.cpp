@@ -175,6 +175,7 @@ class Trainer {
     const std::filesystem::path folder = writes ? session_.artifact_folder() : "";
     export_weights(*worker_, folder / "model.safetensors");
     if (!writes) return;
+    setup_.job.model->write_trained(folder);
     for (const auto& artifacts : {setup_.data.artifacts, setup_.job.model->artifacts()}) {
       for (const DataArtifact& artifact : artifacts)
         write_file_atomically(folder / artifact.name, artifact.content);

@@ -13,12 +13,6 @@ HostTensors collect(Worker& worker, Exported what) {
     tensors[index].resize(element_count(parameters[index].shape));
     std::copy_n(values, run.size(), tensors[index].data() + run.begin);
   });
-  // What is never saved is, in training, a constant of the model.
-  for (std::size_t index = 0; what == Exported::weights && index < parameters.size(); ++index) {
-    const Parameter& parameter = parameters[index];
-    if (parameter.role == Parameter::Role::cache)
-      tensors[index].assign(element_count(parameter.shape), static_cast<float>(parameter.initializer.scale));
-  }
   return tensors;
 }
 
@@ -40,7 +34,11 @@ Reference::Reference(const TrainingJob& setup, const BatchLayout& layout, const 
 }
 
 StepValues Reference::differentiate(const WeightSource& weights) {
-  worker_->weights().fill(weights);
+  worker_->weights().fill([&](const Parameter& parameter, Range run, float* target) {
+    // What is never saved is, in training, a constant of the model.
+    if (parameter.role == Parameter::Role::cache) return initial_values(parameter, 0, run, target);
+    weights(parameter, run, target);
+  });
   const double loss = worker_->compute_gradients(batch_);
   return {.loss = loss, .gradients = collect(*worker_, Exported::gradients)};
 }

@@ -64,6 +64,7 @@ class Verifier {
   void check_initial_weights(const HostTensors& weights) {
     for (std::size_t index = 0; index < weights.size() && fault_.empty(); ++index) {
       const Parameter& parameter = setup_.parameters[index];
+      if (parameter.role == Parameter::Role::cache) continue;
       std::vector<float> expected(element_count(parameter.shape));
       setup_.weights.read(parameter, {0, std::ssize(expected)}, expected.data());
       if (weights[index] != expected)

@@ -43,6 +43,7 @@ struct Routine {
 
 using Registry = std::map<std::string, Routine (*)(const KernelSpec&)>;
 
+void add_algebra_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_batch_norm_kernels(Registry& registry);
 void add_convolution_kernels(Registry& registry);

@@ -72,6 +72,7 @@ Routine unprepared(const KernelSpec& /*spec*/, Platform& /*platform*/) {
   return {kRun};
 }
 
+void add_algebra_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_batch_norm_kernels(Registry& registry);
 void add_convolution_kernels(Registry& registry);

@@ -4,6 +4,7 @@
 #include "core/plugin/library.h"
 #include "core/runtime/backends.h"
 #include "tests/kernels/harness.h"
+#include "tests/support/onnx_job.h"
 #include "tests/support/table_job.h"
 
 namespace trainrun::testing {
@@ -70,6 +71,14 @@ INSTANTIATE_TEST_SUITE_P(Training, OnDevice, ::testing::ValuesIn(kTinyModels),
 TEST_P(OnDevice, MatchesTheCpuAndTracksItInBf16) {
   TinyJob job(GetParam());
   expect_the_cpus_results(job, shortened(GetParam()));
+}
+
+TEST(Training, ImportedModelsMatchTheCpu) {
+  if (!std::filesystem::exists(onnx_fixtures())) GTEST_SKIP() << "the checkout is not here";
+  for (const char* model : {"cnn", "attender"}) {
+    OnnxJob job(model);
+    expect_the_cpus_results(job, {"train.steps=3", "data.eval=null"});
+  }
 }
 
 TEST(Training, ReplayChangesNoBitAndTf32Little) {

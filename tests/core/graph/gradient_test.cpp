@@ -14,6 +14,7 @@
 #include "core/runtime/executor.h"
 #include "kernels/cpu/cpu_accelerator.h"
 #include "kernels/loss_math.h"
+#include "kernels/pointwise_math.h"
 #include "tests/support/jobs.h"
 
 namespace trainrun::testing {
@@ -42,6 +43,7 @@ struct Subject {
     id_limit = limit;
     return graph.add_value(ids_spec = {DType::i32, shape}, Storage::inputs);
   }
+  ValueId ids_as_floats(const Shape& shape) { return op("convert_ids", {ids(shape, 2)}); }
   ValueId cross_entropy(ValueId scores, const Attributes& attributes = {}) {
     classes = graph.spec(scores).columns();
     labels_spec = {DType::i32, {graph.spec(scores).rows()}};
@@ -189,6 +191,22 @@ Build activation(Activation kind) {
   return unary("activation", {kSamples, 19}, {{"kind", static_cast<int>(kind)}});
 }
 
+// The second argument broadcasts against the first. Some functions need positive ones.
+Build pointwise(Function function, bool positive = false) {
+  return [=](Subject& s) {
+    const auto argument = [&](const Shape& shape) {
+      const ValueId x = s.x(shape);
+      return positive ? s.op("pointwise", {x}, {{"function", static_cast<int>(Function::softplus)}}) : x;
+    };
+    Values operands{argument({kSamples, 1, 4})};
+    if (arity_of(function) > 1)
+      operands.push_back(function == Function::first ? s.ids_as_floats({kSamples, 3, 4}) : argument({3, 1}));
+    if (function == Function::select) operands.insert(operands.begin(), s.ids_as_floats({kSamples, 3, 4}));
+    operands.push_back(s.batch);
+    return s.op("pointwise", operands, {{"function", static_cast<int>(function)}});
+  };
+}
+
 Attributes window(const Shape& kernel, const Shape& stride, const Shape& padding) {
   return {{"kernel", kernel}, {"stride", stride}, {"padding", padding}, {"groups", 1}};
 }
@@ -240,6 +258,32 @@ const std::map<std::string, Build>& cases() {
       {"narrow", unary("narrow", {kSamples, 6, 2}, {{"dimension", 1}, {"begin", 2}, {"length", 3}})},
       {"transpose", unary("transpose", {kSamples, 2, 3, 5})},
       {"transpose_to_front", unary("transpose", {kSamples, 2, 3, 5}, {{"to_front", 1}})},
+
+      {"pointwise_copy", pointwise(Function::copy)},
+      {"pointwise_abs", pointwise(Function::abs)},
+      {"pointwise_exp", pointwise(Function::exp)},
+      {"pointwise_log", pointwise(Function::log, true)},
+      {"pointwise_sqrt", pointwise(Function::sqrt, true)},
+      {"pointwise_erf", pointwise(Function::erf)},
+      {"pointwise_sin", pointwise(Function::sin)},
+      {"pointwise_cos", pointwise(Function::cos)},
+      {"pointwise_softplus", pointwise(Function::softplus)},
+      {"pointwise_add", pointwise(Function::add)},
+      {"pointwise_subtract", pointwise(Function::subtract)},
+      {"pointwise_multiply", pointwise(Function::multiply)},
+      {"pointwise_divide", pointwise(Function::divide, true)},
+      {"pointwise_power", pointwise(Function::power, true)},
+      {"pointwise_maximum", pointwise(Function::maximum)},
+      {"pointwise_first", pointwise(Function::first)},
+      {"pointwise_select", pointwise(Function::select)},
+      {"view", unary("view", {kSamples, 2, 6}, {{"shape", Shape{-1, 4, 3}}})},
+      {"permute", unary("permute", {kSamples, 2, 3, 5}, {{"order", Shape{0, 3, 1, 2}}})},
+      {"remap", unary("remap", {kSamples, 4, 9}, {{"dimension", 1}, {"starts", Shape{0, 2, 2, 3}}, {"sources", Shape{3, 0, 3}}, {"weights", std::vector{0.5, 1.0, -2.0}}})},
+      {"reduce_sum", unary("reduce", {kSamples, 2, 3, 5}, {{"begin", 1}, {"end", 3}})},
+      {"reduce_maximum", unary("reduce", {kSamples, 4, 5}, {{"begin", 2}, {"end", 3}, {"maximum", 1}})},
+      {"softmax", unary("softmax", {kSamples, 2, 4})},
+      {"batched_matmul", binary("batched_matmul", {kSamples, 2, 3, 4}, {kSamples, 2, 4, 5})},
+      {"batched_matmul_transposed", binary("batched_matmul", {kSamples, 3, 4}, {kSamples, 5, 4}, {{"transpose_b", 1}})},
 
       {"matmul", binary("matmul", {kSamples, 2, 5}, {5, 7})},
       {"matmul_transposed", binary("matmul", {kSamples, 5}, {7, 5}, {{"transpose_b", 1}})},

@@ -1,0 +1,89 @@
+"""Exports models with both of PyTorch's exporters, and compares their training with PyTorch's."""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import models
+import torch
+import trainer
+from models import DYNAMIC, FOR_TRAINING, TRACED, TRACED_DYNAMIC, disturbed, images, sentences
+
+
+@dataclass
+class Case:
+    model: torch.nn.Module
+    inputs: torch.Tensor
+    export: dict
+    exported_batch: int = 2
+    options: dict = field(default_factory=dict)
+    steps: int = models.STEPS
+
+
+UNOPTIMIZED = DYNAMIC | {"optimize": False}
+CASES = {
+    "mlp_traced_13": lambda: Case(models.mlp(), images(5, 6), TRACED | {"opset_version": 13}, 1),
+    "cnn": lambda: Case(disturbed(models.Cnn()), images(3, 8, 6), DYNAMIC),
+    "cnn_traced": lambda: Case(models.Cnn(), images(3, 8, 6), TRACED_DYNAMIC),
+    "resnet_for_training": lambda: Case(
+        models.resnet([4, 4, 8]), images(3, 20, 20), TRACED | FOR_TRAINING, 4
+    ),
+    "resnet_unoptimized": lambda: Case(
+        models.resnet([4, 8]).eval(), images(3, 20, 20), UNOPTIMIZED, options={"batch_norm": "train"}
+    ),
+    "encoder": lambda: Case(disturbed(models.Encoder()), sentences(), DYNAMIC),
+    "encoder_traced_14": lambda: Case(models.Encoder(), sentences(), TRACED_DYNAMIC | {"opset_version": 14}),
+    "attender_traced": lambda: Case(models.Attender(0), sentences(), TRACED | FOR_TRAINING, 3),
+}
+MORE_CASES = {
+    "encoder_of_one_sample": lambda: Case(disturbed(models.Encoder()), sentences(), {}, 1),
+    "encoder_of_three_samples": lambda: Case(disturbed(models.Encoder()), sentences(), {}, 3),
+    "encoder_unoptimized": lambda: Case(models.Encoder(), sentences(), UNOPTIMIZED),
+    "attender_unoptimized": lambda: Case(
+        models.Attender(0), sentences(), UNOPTIMIZED | {"opset_version": 18}
+    ),
+    # With ReLU and max pooling, any two runs that round differently part within a few steps.
+    "resnet18_for_training": lambda: Case(
+        models.resnet18(), images(3, 64, 64), TRACED_DYNAMIC | FOR_TRAINING, 4, steps=1
+    ),
+    "resnet18_unoptimized": lambda: Case(
+        models.resnet18().eval(), images(3, 64, 64), UNOPTIMIZED, options={"batch_norm": "train"}, steps=1
+    ),
+}
+
+
+def check(name, case, folder, arguments):
+    labels = torch.randint(models.CLASSES, (models.SAMPLES,))
+    example = case.inputs[: case.exported_batch]
+    training = case.model.training and "training" in case.export
+    state = {key: value.clone() for key, value in case.model.state_dict().items()}
+    models.export(case.model, example, folder / "model.onnx", case.export)
+    case.model.load_state_dict(state)
+
+    settings = (models.BATCH, case.steps, models.RATE, case.options, arguments)
+    losses = trainer.train(folder, case.inputs.numpy(), labels.numpy(), *settings)
+    expected = models.train(case.model, case.inputs, labels, case.steps)
+    scores = case.model.train(training)(example).detach().numpy()
+    return trainer.compare(name, losses, expected, trainer.run_trained(folder, example.numpy()), scores)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="add ResNet-18 and more ways to export")
+    parser.add_argument("--nodes", required=True, help="a job file with the hosts for the case 'cnn'")
+    parser.add_argument("names", nargs="*")
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    results = []
+    for name in given.names or (CASES | MORE_CASES if given.all else CASES):
+        torch.manual_seed(1)
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = ["-c", given.nodes] if name == "cnn" else []
+            results.append(check(name, (CASES | MORE_CASES)[name](), Path(folder), arguments))
+    sys.exit(0 if all(results) else 1)
+
+
+if __name__ == "__main__":
+    main()
