@@ -30,6 +30,7 @@ struct Gemm {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
+  std::int64_t batches = 1;  // of a, b, c and d, each one after another
   bool adds = false;
   bool bias = false;
   bool relu = false;

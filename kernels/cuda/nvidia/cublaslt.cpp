@@ -31,11 +31,22 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
   check(cublasLtMatmulPreferenceSetAttribute(preference, name, &value, sizeof value), "to take a preference");
 }
 
+template <typename Value>
+void set(cublasLtMatrixLayout_t matrix, cublasLtMatrixLayoutAttribute_t name, Value value) {
+  check(cublasLtMatrixLayoutSetAttribute(matrix, name, &value, sizeof value), "to describe a matrix");
+}
+
 // A layout describes the matrix as it is stored, before any transposition.
-Shared<cublasLtMatrixLayout_t> layout(DType dtype, std::int64_t rows, std::int64_t columns, bool transposed) {
+Shared<cublasLtMatrixLayout_t> layout(DType dtype, std::int64_t batches, std::int64_t rows,
+                                      std::int64_t columns, bool transposed) {
   if (transposed) std::swap(rows, columns);
-  return create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
-                dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F, rows, columns, rows);
+  auto matrix = create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
+                       dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F, rows, columns, rows);
+  if (batches > 1) {
+    set(matrix.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
+    set(matrix.get(), CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);
+  }
+  return matrix;
 }
 
 Shared<cublasLtMatmulDesc_t> operation_for(const Gemm& gemm, bool tf32) {
@@ -77,9 +88,9 @@ Shared<cublasLtMatmulPreference_t> preference_for(const Gemm& gemm) {
 std::optional<LibraryCall> CublasLt::plan(const Gemm& gemm) {
   if (!handle_) handle_ = create(cublasLtCreate, cublasLtDestroy);
   const auto operation = operation_for(gemm, tf32_);
-  const auto a = layout(gemm.factors, gemm.m, gemm.k, gemm.transpose_a);
-  const auto b = layout(gemm.factors, gemm.k, gemm.n, gemm.transpose_b);
-  const auto d = layout(gemm.result, gemm.m, gemm.n, false);
+  const auto a = layout(gemm.factors, gemm.batches, gemm.m, gemm.k, gemm.transpose_a);
+  const auto b = layout(gemm.factors, gemm.batches, gemm.k, gemm.n, gemm.transpose_b);
+  const auto d = layout(gemm.result, gemm.batches, gemm.m, gemm.n, false);
 
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;

@@ -1,3 +1,4 @@
+#include "kernels/algebra_geometry.h"
 #include "kernels/cuda/cuda_kernel.h"
 #include "kernels/step_state.h"
 
@@ -51,8 +52,45 @@ Routine matmul(const KernelSpec& spec, Platform& platform) {
           product->workspace_bytes};
 }
 
+// For a mix of precisions that cuBLASLt lacks: every operand passes through the workspace in fp32.
+Routine through_fp32(const KernelSpec& spec, Platform& platform) {
+  const auto wide = [](const TensorSpec& tensor) { return TensorSpec{DType::f32, tensor.shape}; };
+  const TensorSpec &a = spec.inputs[0], &b = spec.inputs[1], &c = spec.outputs[0];
+  const CudaKernel widen_a({"convert", {}, {a}, {wide(a)}}, platform);
+  const CudaKernel widen_b({"convert", {}, {b}, {wide(b)}}, platform);
+  const CudaKernel product({spec.name, spec.attributes, {wide(a), wide(b)}, {wide(c)}}, platform);
+  const CudaKernel round({"convert", {}, {wide(c)}, {c}}, platform);
+  WorkspaceLayout layout;
+  const std::array at{layout.take(wide(a).bytes()), layout.take(wide(b).bytes()),
+                      layout.take(wide(c).bytes()), layout.take(product.workspace_bytes())};
+  return {
+      [=](const Launch& io) {
+        widen_a.run(io, {io.in(0), io.workspace(at[0]), nullptr});
+        widen_b.run(io, {io.in(1), io.workspace(at[1]), nullptr});
+        product.run(io, {io.workspace(at[0]), io.workspace(at[1]), io.workspace(at[2]), io.workspace(at[3])});
+        round.run(io, {io.workspace(at[2]), io.out(0), nullptr});
+      },
+      layout.bytes};
+}
+
+Routine batched_matmul(const KernelSpec& spec, Platform& platform) {
+  const DType factors = spec.inputs[0].dtype, result = spec.outputs[0].dtype;
+  if (spec.inputs[1].dtype != factors || (result != factors && result != DType::f32))
+    return through_fp32(spec, platform);
+  const BatchedMatmulGeometry g(spec.inputs[0].shape, spec.inputs[1].shape, spec.attributes);
+  const std::optional<LibraryCall> product =
+      platform.plan(Gemm{factors, result, g.transpose_b, g.transpose_a, g.n, g.m, g.k, g.count});
+  if (!product) refuse(spec, "cuBLASLt has no algorithm for it");
+  return {[=](const Launch& io) {
+            product->run({io.in(1), io.in(0), nullptr, io.out(0), io.out(0)}, io.workspace(), io.stream());
+          },
+          product->workspace_bytes};
+}
+
 }  // namespace
 
-void add_matmul_kernels(Registry& registry) { registry.insert({"matmul", matmul}); }
+void add_matmul_kernels(Registry& registry) {
+  registry.insert({{"matmul", matmul}, {"batched_matmul", batched_matmul}});
+}
 
 }  // namespace trainrun::cuda

@@ -7,33 +7,52 @@ namespace trainrun::testing {
 namespace {
 
 void add_pointwise(CaseTable& t) {
-  const Shape shape{3, 5, 21};
-  const Operand batch = opaque(BatchState{.valid = 2});
-  for (int function = 0; function <= static_cast<int>(Function::select); ++function) {
-    const auto which = static_cast<Function>(function);
-    const bool positive = which == Function::log || which == Function::sqrt || which == Function::power;
-    // With ties and zeros, and in mixed precision.
-    Operands arguments{t.coarse({t.dtype, shape}, positive ? 1 : -8, 8, 0.25),
-                       t.coarse({DType::f32, {5, 1}}, 1, 8, 0.25), t.real({21})};
-    arguments.resize(arity_of(which));
-    const Attributes attributes{{"function", function}};
-    t.add({"pointwise", attributes, arguments, {t.result(shape)}});
-    arguments.insert(arguments.end(), {t.real(shape), batch});
-    for (int by = 1; by <= arity_of(which); ++by)
-      t.add({"pointwise", attributes.with("gradient", by), arguments, {CaseTable::f32_result(shape)}});
+  const Shape whole{3, 7, 13};
+  for (int index = 0; index <= static_cast<int>(Function::select); ++index) {
+    const auto function = static_cast<Function>(index);
+    const Attributes kind{{"function", index}};
+    // Positive for the logarithm and the root, and coarse so that some are equal.
+    Operands inputs{t.coarse({t.dtype, whole}, function == Function::select ? 0 : 1, 6, 0.75),
+                    t.coarse({DType::f32, {7, 1}}, 1, 4, 0.75), t.real({3, 1, 13})};
+    inputs.resize(arity_of(function));
+    t.add({"pointwise", kind, inputs, {t.result(whole)}});
+    inputs.insert(inputs.end(), {t.real(whole), opaque(BatchState{.valid = 2})});
+    for (int by = 1; by <= arity_of(function); ++by)
+      t.add({"pointwise", kind.with("gradient", by), inputs, {CaseTable::f32_result(whole)}});
   }
-  t.add({"pointwise", {{"order", Shape{0, 3, 1, 2}}}, {t.real({2, 3, 5, 7})}, {t.result({2, 7, 3, 5})}});
-  t.add({"pointwise", {}, {t.real({3, 1, 21})}, {t.result(shape)}});
+  t.add({"pointwise", {{"order", Shape{0, 2, 1}}}, {t.real(whole)}, {t.result({3, 13, 7})}});
 }
 
-void add_batched_products(CaseTable& t, std::int64_t m, std::int64_t n, std::int64_t k) {
+void add_reductions(CaseTable& t) {
+  const Shape shape{3, 45, 2, 37};
+  for (const auto& [begin, end] : {std::pair{0, 2}, {0, 4}, {1, 2}, {2, 3}, {2, 4}}) {
+    Shape left = shape;
+    for (int dim = begin; dim < end; ++dim) left[dim] = 1;
+    for (const int maximum : {0, 1}) {
+      const Operand x = t.uniform({t.dtype, shape}, -3, -1);
+      t.add({"reduce",
+             {{"begin", begin}, {"end", end}, {"maximum", maximum}},
+             {x},
+             {begin == 0 ? CaseTable::f32_result(left) : t.result(left)}});
+    }
+  }
+  for (const std::int64_t width : {1, 5, 77}) {
+    std::vector<double> scores = t.real({9, width}, 20).values();
+    std::fill_n(scores.begin(), width + 1, -INFINITY);
+    t.add({"softmax", {}, {Operand::of({t.dtype, {9, width}}, scores)}, {t.result({9, width})}});
+  }
+}
+
+void add_batched_products(CaseTable& t) {
   for (const int transpose_a : {0, 1}) {
     for (const int transpose_b : {0, 1}) {
-      t.add({"batched_matmul",
-             {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}},
-             {t.real(transpose_a != 0 ? Shape{2, 1, k, m} : Shape{2, 1, m, k}),
-              t.real(transpose_b != 0 ? Shape{2, 1, n, k} : Shape{2, 1, k, n})},
-             {t.result({2, 1, m, n})}});
+      const Attributes flips{{"transpose_a", transpose_a}, {"transpose_b", transpose_b}};
+      const Shape a = transpose_a != 0 ? Shape{2, 3, 7, 5} : Shape{2, 3, 5, 7};
+      const Shape b = transpose_b != 0 ? Shape{2, 3, 9, 7} : Shape{2, 3, 7, 9};
+      const Shape c{2, 3, 5, 9};
+      t.add({"batched_matmul", flips, {t.real(a), t.real(b)}, {t.result(c)}});
+      t.add({"batched_matmul", flips, {t.real(a), t.real(b)}, {CaseTable::f32_result(c)}});
+      t.add({"batched_matmul", flips, {t.real(a), t.f32(b)}, {t.result(c)}});
     }
   }
 }
@@ -42,30 +61,16 @@ void add_batched_products(CaseTable& t, std::int64_t m, std::int64_t n, std::int
 
 void add_algebra_cases(CaseTable& table) {
   add_pointwise(table);
-  table.add({"convert_ids", {}, {table.ids({3, 7}, -5, 99999)}, {CaseTable::f32_result({3, 7})}});
-  table.add({"convert_ids", {}, {table.f32({3, 7}, -4e9, 4e9)}, {{{DType::i32, {3, 7}}}}});
-  const Attributes sparse{{"dimension", 1},
-                          {"starts", Shape{0, 2, 2, 3}},
-                          {"sources", Shape{3, 0, 3}},
-                          {"weights", std::vector{0.5, 1.0, -2.0}}};
-  for (const std::int64_t inner : {1, 19}) {
-    table.add({"remap", sparse, {table.real({3, 4, inner})}, {table.result({3, 3, inner})}});
-    for (const int maximum : {0, 1}) {
-      for (const std::int64_t extent : {2, 25}) {
-        table.add({"reduce",
-                   {{"begin", 1}, {"end", 3}, {"maximum", maximum}},
-                   {table.real({2, 3, extent, inner})},
-                   {table.result({2, 1, 1, inner})}});
-      }
-    }
-  }
-  table.add({"softmax", {}, {table.real({3, 70}, 30)}, {table.result({3, 70})}});
-  table.add({"softmax",
-             {},
-             {Operand::of({table.dtype, {2, 2}}, {-HUGE_VAL, 1, -HUGE_VAL, -HUGE_VAL})},
-             {table.result({2, 2})}});
-  add_batched_products(table, 17, 5, 35);
-  if (table.large) add_batched_products(table, 512, 512, 64);
+  add_reductions(table);
+  add_batched_products(table);
+  table.add({"convert_ids", {}, {table.ids({300}, -5, 100000)}, {CaseTable::f32_result({300})}});
+  table.add(
+      {"convert_ids", {}, {Operand::of({DType::f32, {4}}, {7.9, -2, 1e20, NAN})}, {{{DType::i32, {4}}}}});
+  const Attributes terms{{"starts", Shape{0, 2, 2, 3, 6}},
+                         {"sources", Shape{4, 0, 1, 1, 2, 3}},
+                         {"weights", std::vector{0.5, 0.5, 1.0, -1.0, 2.0, 0.1}}};
+  table.add({"remap", terms.with("dimension", 1), {table.real({3, 5, 29})}, {table.result({3, 4, 29})}});
+  table.add({"remap", terms.with("dimension", 2), {table.real({3, 29, 5})}, {table.result({3, 29, 4})}});
 }
 
 }  // namespace trainrun::testing

@@ -82,17 +82,18 @@ LibraryCall call_of(void (*compute)(const Problem&, const Operands&), const Prob
           kWorkspace};
 }
 
-StridedTensor column_major(DType dtype, Index rows, Index columns, bool transposed) {
-  return {dtype, {1, 1, rows, columns}, transposed ? Place{0, 0, columns, 1} : Place{0, 0, 1, rows}};
-}
-
 void multiply(const Gemm& g, const Operands& operands) {
+  const auto column_major = [&](DType dtype, Index rows, Index columns, bool transposed) {
+    return StridedTensor{dtype,
+                         {1, g.batches, rows, columns},
+                         {0, rows * columns, transposed ? columns : 1, transposed ? 1 : rows}};
+  };
   Dense a(column_major(g.factors, g.m, g.k, g.transpose_a), operands[0]);
   Dense b_transposed(column_major(g.factors, g.n, g.k, !g.transpose_b), operands[1]);
-  Dense bias(column_major(g.result, g.m, 1, false), g.bias ? operands[2] : nullptr);
+  Dense bias({g.result, {1, 1, 1, g.m}, {0, 0, 0, 1}}, g.bias ? operands[2] : nullptr);
   Dense d(column_major(g.result, g.m, g.n, false), g.adds ? operands[3] : nullptr);
-  for_each_place({1, 1, g.m, g.n}, [&](const Place& at) {
-    d[at] += a.dot_rows({0, 0, at[2]}, b_transposed, {0, 0, at[3]}) + bias[{0, 0, at[2]}];
+  for_each_place({1, g.batches, g.m, g.n}, [&](const Place& at) {
+    d[at] += a.dot_rows({0, at[1], at[2]}, b_transposed, {0, at[1], at[3]}) + bias[{0, 0, 0, at[2]}];
     if (g.relu) d[at] = std::max(d[at], 0.0);
   });
   d.write(operands[4]);

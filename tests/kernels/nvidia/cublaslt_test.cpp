@@ -14,6 +14,7 @@ struct Seen {
   std::vector<std::int64_t> operation;             // compute type, both transpositions and the epilogue
   std::vector<const void*> pointers;
   float beta = -1;
+  std::vector<std::int64_t> batches;  // each layout's count and stride
 } seen;
 
 template <typename Value, typename Descriptor, typename Name>
@@ -48,6 +49,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
       read<void*>(cublasLtMatmulDescGetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   seen = {.pointers = {a, b, bias, c, d, workspace}, .beta = *static_cast<const float*>(beta)};
   for (cublasLtMatrixLayout_t layout : {of_a, of_b, of_c, of_d}) {
+    seen.batches.push_back(
+        read<std::int32_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT));
+    seen.batches.push_back(read<std::int64_t>(cublasLtMatrixLayoutGetAttribute, layout,
+                                              CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET));
     auto& fields = seen.layouts.emplace_back(
         1, read<std::int32_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_TYPE));
     for (const auto name :
@@ -88,6 +93,11 @@ TEST(CublasLt, DescribesAnFp32GradientOfBf16Factors) {
   EXPECT_THAT(seen.operation,
               ElementsAre(CUBLAS_COMPUTE_32F, CUBLAS_OP_N, CUBLAS_OP_T, CUBLASLT_EPILOGUE_DEFAULT));
   EXPECT_EQ(seen.beta, 0);
+}
+
+TEST(CublasLt, DescribesABatch) {
+  multiply({.m = 5, .n = 7, .k = 3, .batches = 4}, false);
+  EXPECT_THAT(seen.batches, ElementsAre(4, 15, 4, 21, 4, 35, 4, 35));
 }
 
 TEST(CublasLt, UsesTf32WhenAsked) {
