@@ -59,7 +59,7 @@ void post_tensor(Context& context, std::int32_t peer, const void* head, std::int
   });
 }
 
-const trainrun_message* receive(Context& context, std::int64_t timeout_ms) {
+const trainrun_message* next_message(Context& context, std::int64_t timeout_ms) {
   Serving& serving =
       serving_of(context, {Hook::serve, Hook::start, Hook::update, Hook::next_batch, Hook::fetch});
   // What is yet to be posted may be what the answer depends on.
@@ -68,14 +68,14 @@ const trainrun_message* receive(Context& context, std::int64_t timeout_ms) {
   return &serving.message;
 }
 
-Parameter& parameter_at(Context& context, std::int32_t index) {
+Parameter& served_parameter(Context& context, std::int32_t index) {
   context.expect_index("parameter", index, std::ssize(context.graph->parameters));
   return context.graph->parameters[index];
 }
 
 void serve_parameter(Context& context, std::int32_t index) {
   context.expect_hook({Hook::partition});
-  Parameter& parameter = parameter_at(context, index);
+  Parameter& parameter = served_parameter(context, index);
   if (context.axis->library.strategy.serve == nullptr)
     context.refuse("uses servers without the hook 'serve'");
   if (!parameter.is_sparse() && !context.axis->is_sole) {
@@ -123,7 +123,7 @@ const float* hold(Context& context, std::int32_t index, std::int32_t part, std::
                   std::int64_t* elements) {
   Serving& serving = serving_of(context, {Hook::serve});
   context.expect_index("part", part, parts);
-  const std::span weights = serving.shares->hold(index, parameter_at(context, index), part, parts);
+  const std::span weights = serving.shares->hold(index, served_parameter(context, index), part, parts);
   *elements = std::ssize(weights);
   return weights.data();
 }
@@ -144,7 +144,7 @@ const trainrun_serving& serving_table() {
       .cluster = kEntry<cluster>,
       .post = kEntry<post>,
       .post_tensor = kEntry<post_tensor>,
-      .receive = kEntry<receive>,
+      .receive = kEntry<next_message>,
       .serve_parameter = kEntry<serve_parameter>,
       .lookup = kEntry<lookup>,
       .this_step = kEntry<this_step>,
