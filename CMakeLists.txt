@@ -15,6 +15,7 @@ option(TRAINRUN_UNITY "Compile each folder as one unit: much quicker from scratc
 option(TRAINRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/settings.cmake)
+include(cmake/trainrunStrategy.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(core)
@@ -22,6 +23,7 @@ add_subdirectory(plugins)
 add_subdirectory(cli)
 add_subdirectory(examples)
 add_subdirectory(bench)
+include(cmake/package.cmake)
 if(TRAINRUN_TESTS)
   enable_testing()
   add_subdirectory(tests)

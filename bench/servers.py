@@ -30,15 +30,15 @@ class Run:
     worker_mib: float
 
 
-def largest_worker_mib(pid: int) -> float:
-    """The peak so far of the workers among a process and its descendants."""
+def largest_worker_mib(pid: int, field: str = "VmHWM") -> float:
+    """The largest value of that memory figure of the workers among a process and its descendants."""
     peak = 0.0
     with contextlib.suppress(OSError, IndexError):  # it has just ended
         process = Path(f"/proc/{pid}")
         if b"TRAINRUN_ROLE=worker" in (process / "environ").read_bytes():
-            return int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+            return int((process / "status").read_text().split(f"{field}:")[1].split()[0]) / 1024
         for children in process.glob("task/*/children"):
-            peak = max([peak, *(largest_worker_mib(int(child)) for child in children.read_text().split())])
+            peak = max([peak, *(largest_worker_mib(int(child), field) for child in children.read_text().split())])
     return peak
 
 

@@ -7,7 +7,7 @@
 #include "cli/system/process.h"
 #include "core/job/duration.h"
 #include "core/job/hostfile.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 namespace {
@@ -178,6 +178,15 @@ Job load_job(const JobOptions& options) {
     config["output"].fail("must name a folder.");
   requested_threads(config);
   return job;
+}
+
+void Job::set_command(Arguments words) {
+  command = std::move(words);
+  const std::optional<fs::path> file =
+      command.empty() ? std::nullopt : find_program(command[0], current_environment());
+  if (file &&
+      run_and_capture({"ldd", fs::absolute(*file)}).output.find("\tlibtrainrun.so") != std::string::npos)
+    program = fs::absolute(*file);
 }
 
 std::optional<int> requested_threads(const Config& job) {

@@ -59,6 +59,12 @@ struct Job {
   FaultSettings faults;
   // Empty for the built-in trainer.
   Arguments command;
+  // The command's file, if it is a program built on libtrainrun.
+  std::filesystem::path program;
+
+  // Whether the ranks are trainers, and not just any command.
+  bool trains() const { return command.empty() || !program.empty(); }
+  void set_command(Arguments words);
 };
 
 // Merges the files and the options, and checks the launcher's own keys. The trainer's keys are for

@@ -23,10 +23,13 @@ constexpr Subcommand kSubcommands[] = {
     {"plan", "Show ranks, memory and traffic, without starting anything", plan_command},
     {"verify", "Check that the layout computes what one process does", verify_command},
     {"plugins", "List the strategies, or the options of one", plugins_command},
+    {"new-plugin", "Write a project for a strategy of your own", new_plugin_command},
     {"devices", "List the devices of this machine", devices_command},
     {"eval", "Evaluate the model of a finished run", eval_command},
     {"predict", "Score new inputs with the model of a finished run", predict_command},
     {"generate", "Continue a text with the language model of a finished run", generate_command},
+    {"report", "Write a page that shows and compares runs", report_command},
+    {"bench-comm", "Time collectives among the workers", bench_comm_command},
 };
 
 int dispatch(const Arguments& arguments) {
@@ -38,7 +41,7 @@ int dispatch(const Arguments& arguments) {
   std::string listing;
   for (const Subcommand& subcommand : kSubcommands) {
     if (first == subcommand.name) return subcommand.run({arguments.begin() + 1, arguments.end()});
-    listing += fmt::format("  {:<10}{}\n", subcommand.name, subcommand.summary);
+    listing += fmt::format("  {:<12}{}\n", subcommand.name, subcommand.summary);
   }
   return run_command(arguments, listing);
 }

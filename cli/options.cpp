@@ -72,8 +72,8 @@ void Options::add(const std::string& names, const std::string& value_name, std::
 
 void Options::add(const std::string& names, const std::string& value_name, std::vector<std::string>& values,
                   const std::string& help) {
-  parser_->last =
-      parser_->app.add_option(names, values, help)->type_name(value_name)->allow_extra_args(false);
+  parser_->last = parser_->app.add_option(names, values, help)->type_name(value_name);
+  parser_->last->allow_extra_args(parser_->last->get_positional());
 }
 
 void Options::require() { parser_->last->required(); }

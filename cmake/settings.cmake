@@ -52,11 +52,3 @@ function(trainrun_unite_folders target)
     endif()
   endforeach()
 endfunction()
-
-# A strategy plugin sees the public headers and links nothing of the core.
-function(trainrun_add_plugin target directory name)
-  add_library(${target} MODULE ${ARGN})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/core/include)
-  target_link_options(${target} PRIVATE $<$<NOT:$<BOOL:${TRAINRUN_SANITIZE}>>:LINKER:--no-undefined>)
-  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${directory})
-endfunction()

@@ -23,11 +23,11 @@ target_compile_options(trainrun_onnx PRIVATE -O0)
 target_link_libraries(trainrun_onnx PRIVATE trainrun_accelerator PkgConfig::protobuf)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM sources ${import_sources})
+file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
+list(REMOVE_ITEM sources ${import_sources} ${api_sources})
 add_library(trainrun_core STATIC ${sources})
 trainrun_unite_folders(trainrun_core)
 target_sources(trainrun_core PRIVATE $<TARGET_OBJECTS:trainrun_onnx>)
-set_target_properties(trainrun_core PROPERTIES OUTPUT_NAME trainrun)
 target_include_directories(trainrun_core PUBLIC include)
 target_link_libraries(trainrun_core
   PUBLIC trainrun_cpu
@@ -48,3 +48,21 @@ target_link_libraries(trainrun_core
     PkgConfig::hwy
     PkgConfig::zmq
 )
+
+# What a strategy builds against.
+add_library(trainrun_plugin INTERFACE)
+add_library(trainrun::plugin ALIAS trainrun_plugin)
+target_include_directories(trainrun_plugin INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(trainrun_plugin INTERFACE cxx_std_20)
+set_target_properties(trainrun_plugin PROPERTIES EXPORT_NAME plugin)
+
+# libtrainrun: the whole core, of which only the C++ API shows. A program is built again for each release.
+add_library(trainrun_api SHARED ${api_sources})
+add_library(trainrun::trainrun ALIAS trainrun_api)
+trainrun_unite_folders(trainrun_api)
+target_link_libraries(trainrun_api PUBLIC trainrun_plugin PRIVATE trainrun_core)
+target_link_options(trainrun_api PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_target_properties(trainrun_api PROPERTIES
+  OUTPUT_NAME trainrun EXPORT_NAME trainrun SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -38,6 +38,11 @@ data_packages=(
   dataset-fashion-mnist
 )
 
+bench_packages=(
+  libopenmpi-dev
+  openmpi-bin
+)
+
 test_packages=(
   libgtest-dev
   libgmock-dev

@@ -19,9 +19,20 @@ add_dependencies(test_modules backend_delayed plugins make_clicks)
 file(GLOB plugin_sources CONFIGURE_DEPENDS plugins/*.c plugins/*.cpp)
 foreach(source IN LISTS plugin_sources)
   cmake_path(GET source STEM name)
-  trainrun_add_plugin(test_plugin_${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins ${name} ${source})
-  add_dependencies(test_modules test_plugin_${name})
+  trainrun_add_strategy(${name} ${source})
+  set_target_properties(${name}_strategy PROPERTIES LIBRARY_OUTPUT_DIRECTORY plugins)
+  add_dependencies(test_modules ${name}_strategy)
 endforeach()
+
+# The strategy in plain C, as it would have been built against the first release.
+add_library(released_sum MODULE ../examples/strategies/sum.c)
+target_include_directories(released_sum PRIVATE abi/released)
+set_target_properties(released_sum PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY plugins)
+
+# A user's program, which e2e/api launches.
+add_executable(api_program api_program/main.cpp)
+target_link_libraries(api_program PRIVATE trainrun_api)
+add_dependencies(test_modules released_sum api_program top_k_strategy power_sgd_strategy gossip_strategy sum_strategy)
 
 # One test program for each folder of *_test.cpp files: core/data becomes core_data_test.
 file(GLOB_RECURSE test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
@@ -36,7 +47,9 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${name} PRIVATE test_support GTest::gtest_main)
   if(folder STREQUAL "cli")
     target_link_libraries(${name} PRIVATE trainrun_cli)
-  elseif(folder MATCHES "^e2e")
+  elseif(folder STREQUAL "core/api")
+    target_link_libraries(${name} PRIVATE trainrun_api)
+  elseif(folder MATCHES "^e2e|^abi")
     add_dependencies(${name} trainrun test_modules)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)

@@ -135,6 +135,11 @@ struct RankLaunch {
   static auto fields(auto& m) { return std::tie(m.id, m.variables, m.defaults, m.replacements); }
 };
 
+// Below the folder that holds the agent's bin/ and lib/.
+inline std::filesystem::path shipped_program(const std::filesystem::path& program) {
+  return "program" / program.filename();
+}
+
 struct Start {
   static constexpr std::uint8_t kType = 29;
   // Empty for the built-in trainer.
@@ -147,8 +152,13 @@ struct Start {
   std::string artifact_folder;
   // Where to keep a copy of the newest checkpoint until then, if on this host.
   std::string copy_folder;
+  // Whether the ranks save and stop when they are told to.
+  bool trains = false;
+  // Whether the command's program came with the agent, as shipped_program() names it.
+  bool is_shipped = false;
   static auto fields(auto& m) {
-    return std::tie(m.command, m.ranks, m.grace_ms, m.link_timeout_ms, m.artifact_folder, m.copy_folder);
+    return std::tie(m.command, m.ranks, m.grace_ms, m.link_timeout_ms, m.artifact_folder, m.copy_folder,
+                    m.trains, m.is_shipped);
   }
 };
 

@@ -63,6 +63,16 @@ class Artifacts {
   std::uint64_t offset_ = 0;
 };
 
+// A user's program has no RPATH into our cache. libtrainrun takes the variable back as it loads.
+void aim_at_shipped_copy(std::string& program, Environment& environment) {
+  const std::filesystem::path root = this_program().parent_path().parent_path();
+  program = root / shipped_program(program);
+  const std::string before =
+      environment.try_emplace(kLibraryPathVariable, environment["LD_LIBRARY_PATH"]).first->second;
+  environment["LD_LIBRARY_PATH"] =
+      fmt::format("{0}/lib:{0}/lib/trainrun/runtime{1}{2}", root.string(), before.empty() ? "" : ":", before);
+}
+
 class RankGroup {
  public:
   RankGroup(const Start& start, Channel& launcher)
@@ -73,12 +83,14 @@ class RankGroup {
     environment.insert(launch.defaults.begin(), launch.defaults.end());
     for (const auto& [name, value] : launch.variables) environment[name] = value;
     environment[kControlSocketVariable] = std::to_string(kControlDescriptor);
-    const std::vector<std::string> trainer = {this_program(), kRankOption, std::to_string(launch.id)};
+    std::vector<std::string> command = start_.command;
+    if (command.empty()) command = {this_program(), kRankOption, std::to_string(launch.id)};
+    if (start_.is_shipped) aim_at_shipped_copy(command[0], environment);
 
     auto [out, out_end] = make_pipe();
     auto [err, err_end] = make_pipe();
     auto [control, control_end] = make_socket_pair();
-    const pid_t pid = spawn({.arguments = start_.command.empty() ? trainer : start_.command,
+    const pid_t pid = spawn({.arguments = command,
                              .environment = environment,
                              .descriptors = {-1, out_end.get(), err_end.get(), control_end.get()},
                              .dies_with_parent = true,
@@ -184,7 +196,7 @@ class RankGroup {
   void handle_signal(int signal) {
     if (signal == SIGCHLD) {
       reap();
-    } else if (start_.command.empty() && (signal == SIGTERM || signal == SIGUSR1)) {
+    } else if (start_.trains && (signal == SIGTERM || signal == SIGUSR1)) {
       launcher_.send(pack(StopRequest{signal}));
     } else if (signal != 0) {
       signalled_by_ = signal;

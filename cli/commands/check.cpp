@@ -2,7 +2,7 @@
 #include "cli/console.h"
 #include "cli/launch/cluster.h"
 #include "cli/launch/output_folder.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 
@@ -16,7 +16,7 @@ int check_command(const Arguments& arguments) {
   options.trailing_command(command);
   if (!options.parse(arguments)) return 0;
   Job job = load_job(job_options);
-  job.command = command;
+  job.set_command(command);
 
   int status = 0;
   const auto examine = [&](const auto& step) {
@@ -36,6 +36,8 @@ int check_command(const Arguments& arguments) {
       OutputFolder::check_space(job, checked.checkpoint_bytes);
     });
   }
+  if (!job.program.empty())
+    examine([&] { check_program_job(job.config, job.topology, all_workers_are_here(job.topology)); });
   examine([&] { OutputFolder::check(job, OutputFolder::Earlier::kOverwrite); });
 
   Cluster cluster(job);

@@ -7,6 +7,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::int64_t kTracedSteps = 100;
+
 void refuse_mistaken_start(const JobOptions& options, const Arguments& command) {
   if (command.empty()) {
     if (!options.files.empty() || !options.overrides.empty()) return;
@@ -45,11 +47,14 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
   Arguments command;
   bool overwrite = false;
   std::string resumed_run;
+  bool trace = false;
   bool version = false;
   Options options("trainrun", "Trains the job in the given files, or launches a command on its nodes.");
   job_options.add_to(options);
   options.flag("--overwrite", overwrite, "Replace the run that the output folder holds");
   options.add("--resume", "RUN", resumed_run, "Go on from the newest checkpoint in this output folder");
+  options.flag("--trace", trace,
+               fmt::format("Write a trace of the first {} steps, and list the costliest ops", kTracedSteps));
   options.flag("--version", version, "Print the version");
   options.trailing_command(command);
   options.footer(
@@ -87,7 +92,10 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
   }
 
   Job job = load_job(job_options);
-  job.command = command;
+  job.set_command(command);
+  if (trace && !job.trains())
+    throw InputError("--trace is for training. '{}' is not built on trainrun.", command[0]);
+  if (trace) job.config["train"]["trace"].integer_or(kTracedSteps, kNonNegative);
   if (!resumed_run.empty()) aim_at_run(job.config, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();

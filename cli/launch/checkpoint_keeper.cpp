@@ -7,7 +7,7 @@
 #include "cli/system/files.h"
 #include "core/checkpoint/link.h"
 #include "core/io/atomic_file.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 
@@ -22,8 +22,8 @@ CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vect
       resumed_(attempt.resumed.get()),
       files_(attempt.files),
       copy_(hosts, attempt.output.path()),
-      saving_workers_(
-          job.command.empty() && is_asynchronous(job.config, job.topology) ? 1 : job.topology.workers()) {
+      saving_workers_(job.trains() && is_asynchronous(job.config, job.topology) ? 1
+                                                                                : job.topology.workers()) {
   if (resumed_ != nullptr) saved_step_ = resumed_->manifest().step;
   folder_.tidy(saved_step_);
 }
@@ -39,6 +39,8 @@ CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
   if (resumed_ == nullptr) return result;
   const Manifest& whole = resumed_->manifest();
   Manifest manifest{whole.step, whole.eval_losses, whole.best, whole.layout};
+  // The launcher cannot tell whether a program still trains the same model.
+  if (!job_.command.empty()) manifest.identity = whole.identity;
   if (rank < std::ssize(whole.shards)) manifest.shards = {whole.shards[rank]};
   result.resumed_manifest = manifest.to_json();
   if (is_here) result.resumed_folder = folder_.of_step(manifest.step);

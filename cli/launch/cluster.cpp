@@ -54,8 +54,7 @@ bool all_workers_are_here(const Topology& topology, const Hosts& external) {
 
 Cluster::Cluster(const Job& job, Hosts external)
     : job_(job), inputs_(job.config.inputs()), hosts_(std::move(external)) {
-  if (job.command.empty() && job.config["device"].is_scalar() &&
-      !all_workers_are_here(job.topology, hosts_)) {
+  if (job.trains() && job.config["device"].is_scalar() && !all_workers_are_here(job.topology, hosts_)) {
     const std::string asked = job.config["device"].text();
     if (asked != "cpu") backend_ = asked == "auto" ? kPreferredBackend : asked;
   }
@@ -138,6 +137,7 @@ Prepare Cluster::describe_needs(const Host& host) const {
       .host_inputs = host_inputs(host.kind)};
   if (host.kind != Host::Kind::kSsh) return request;
 
+  if (!job_.program.empty()) request.program.clear();
   request.launch_dir = fs::current_path();
   request.script = script_of(job_.command);
   request.cache_dir = host.cache_dir;

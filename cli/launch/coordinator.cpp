@@ -8,7 +8,8 @@ namespace fs = std::filesystem;
 
 Coordinator::Coordinator(const Job& job, Cluster& cluster, const std::vector<PlacedRank>& ranks,
                          const Attempt& attempt, std::chrono::milliseconds pulse_interval)
-    : cluster_(cluster),
+    : job_(job),
+      cluster_(cluster),
       ranks_(ranks),
       attempt_(attempt),
       output_(attempt.output),
@@ -42,6 +43,10 @@ void Coordinator::admit(int rank, const Join& join) const {
                         .artifact_folder = remote_folder.empty() ? output_.staging().string() : remote_folder,
                         .checkpoints = checkpoints_.assignment(rank),
                         .pulse_ms = static_cast<int>(pulse_interval_.count())};
+  if (const std::optional<PortRange> ports = job_.launch.ports) {
+    assignment.first_port = ports->first;
+    assignment.last_port = ports->last;
+  }
   for (const PlacedRank& other : ranks_) {
     if (!other.is_server) assignment.node_of_rank.push_back(hosts[other.host].node_index);
   }
@@ -59,11 +64,16 @@ void Coordinator::handle(int rank, const Frame& frame) {
     store_[entry.key] = std::move(entry.value);
   } else if (frame.type == StoreRequest::kType) {
     const std::string key = unpack<StoreRequest>(frame).key;
+    if (key == kClockKey) store_[key] = std::to_string(host_nanoseconds());
     if (const auto entry = store_.find(key); entry != store_.end()) {
       send(rank, pack(StoreEntry{key, entry->second}));
     } else {
       waiting_.emplace(key, rank);
     }
+  } else if (frame.type == TracePart::kType) {
+    if (!trace_) trace_.emplace(output_.path(), started_);
+    trace_->add(rank, fmt::format("{} ({})", ranks_[rank].name(), cluster_.hosts()[ranks_[rank].host].name),
+                unpack<TracePart>(frame).spans);
   } else if (!checkpoints_.handle(rank, frame)) {
     record(unpack<Reports>(frame));
   }
@@ -80,6 +90,7 @@ void Coordinator::record(const Reports& batch) {
     if (report.start) progress_->add(*report.start);
     if (report.step) progress_->add(*report.step);
     if (report.eval) progress_->add(*report.eval);
+    if (report.remark) console::note(*report.remark);
   }
   progress_->refresh();
 }
@@ -96,14 +107,25 @@ void Coordinator::receive_artifact(const FilePart& part) {
   if (part.bytes.empty()) artifact_.reset();
 }
 
-void Coordinator::finish(double peak_rss_mib) {
+void Coordinator::finish(double peak_rss_mib, const TimeSpent& time) {
   progress_.reset();
   output_.publish();
   if (!metrics_) return;
-  metrics_->write_summary(peak_rss_mib, attempt_.restarts + restarts_);
+  metrics_->write_summary(peak_rss_mib, attempt_.restarts + restarts_, time);
   if (attempt_.quiet) return;
   if (attempt_.resumed && attempt_.resumed->manifest().step == metrics_->steps()) {
     return console::note("No step was left to take. The results are in " + output_.path().string());
+  }
+  if (trace_) console::write_lines(console::Stream::kOutput, trace_->costliest_ops());
+  if (time.total() > 0) {
+    const auto percent = [&](std::int64_t part) {
+      return 100 * static_cast<double>(part) / static_cast<double>(time.total());
+    };
+    console::write_lines(
+        console::Stream::kOutput,
+        fmt::format(
+            "A step was {:.0f}% computing, {:.0f}% waiting for communication and {:.0f}% waiting for data.\n",
+            percent(time.computing), percent(time.communicating), percent(time.loading)));
   }
   console::write_lines(
       console::Stream::kOutput,

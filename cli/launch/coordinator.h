@@ -5,10 +5,11 @@
 
 #include "cli/launch/checkpoint_keeper.h"
 #include "cli/launch/cluster.h"
-#include "cli/launch/metrics.h"
 #include "cli/launch/placement.h"
 #include "cli/launch/progress.h"
 #include "cli/launch/supervisor.h"
+#include "cli/results/metrics.h"
+#include "cli/results/trace_file.h"
 
 namespace trainrun {
 
@@ -27,13 +28,14 @@ class Coordinator {
   void receive_artifact(const FilePart& part);
   void count_restart() { ++restarts_; }
   // Completes the output folder of a job that has succeeded.
-  void finish(double peak_rss_mib);
+  void finish(double peak_rss_mib, const TimeSpent& time);
 
  private:
   void send(int rank, const Frame& frame) const;
   void admit(int rank, const Join& join) const;
   void record(const Reports& batch);
 
+  const Job& job_;
   Cluster& cluster_;
   const std::vector<PlacedRank>& ranks_;
   const Attempt& attempt_;
@@ -49,6 +51,7 @@ class Coordinator {
   // A launched command that never reports gets no metrics.
   std::optional<Metrics> metrics_;
   std::optional<Progress> progress_;
+  std::optional<TraceFile> trace_;
   std::optional<OutputFile> artifact_;
 };
 

@@ -10,7 +10,8 @@
 #include "cli/launch/supervisor.h"
 #include "core/base/hash.h"
 #include "core/checkpoint/identity.h"
-#include "core/train/trainer.h"
+#include "core/measure/collectives.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 namespace {
@@ -24,12 +25,23 @@ std::string describe_command(const Job& job) {
   std::string text =
       fmt::format("Running {} as {} on {}.", job.command[0], count_of(topology.workers(), "worker"),
                   count_of(topology.nodes.size(), "node"));
-  if (topology.servers() > 0) {
+  if (topology.servers() > 0 && !job.trains()) {
     text += fmt::format(
         " It also runs as {}, with TRAINRUN_ROLE=server and no RANK, so it must be able to serve.",
         count_of(topology.servers(), "server"));
   }
   return text;
+}
+
+CheckedJob check_job(const Job& job, bool devices_are_here) {
+  if (is_measurement(job.config)) return {check_device(job.config, job.topology, devices_are_here)};
+  if (!job.program.empty()) check_program_job(job.config, job.topology, devices_are_here);
+  if (!job.command.empty()) return {describe_command(job)};
+  if (!job.config["model"].present() && !job.config["data"].present()) {
+    job.config.fail(
+        "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
+  }
+  return check_training_job(job.config, job.topology, devices_are_here);
 }
 
 // The ranks only sample the data. This reads it, once.
@@ -71,7 +83,7 @@ void announce_start(const std::string& description, Cluster& cluster, const Job&
   if (!cluster.device_remark().empty()) console::note(cluster.device_remark());
   console::note("Output folder: " + attempt.output.path().string());
   if (const Host* keeper = CheckpointCopy::keeper_among(cluster.hosts());
-      keeper != nullptr && job.checkpoint.enabled && job.command.empty()) {
+      keeper != nullptr && job.checkpoint.enabled && job.trains()) {
     console::note(fmt::format("{} keeps a copy of the newest checkpoint in {}", keeper->name,
                               CheckpointCopy::folder_on(*keeper, attempt.output.path())));
   }
@@ -113,18 +125,12 @@ int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster,
 }  // namespace
 
 int launch(Job job, const LaunchOptions& options, Hosts external) {
-  if (job.command.empty() && !job.config["model"].present() && !job.config["data"].present()) {
-    job.config.fail(
-        "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
-  }
   if (!external.empty() && std::exchange(job.faults.max_restarts, 0) > 0) {
     console::warning(
         "'max_restarts' does nothing where a cluster manager starts the ranks. Have it start the job again "
         "with --resume.");
   }
-  CheckedJob checked = job.command.empty() ? check_training_job(job.config, job.topology,
-                                                                all_workers_are_here(job.topology, external))
-                                           : CheckedJob{describe_command(job)};
+  CheckedJob checked = check_job(job, all_workers_are_here(job.topology, external));
   OutputFolder::check(job, options.earlier);
   OutputFolder::check_space(job, checked.checkpoint_bytes);
   const JobIdentity files = identify_files(job);
@@ -146,6 +152,27 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
   Attempt attempt{output, std::move(resumed), files, 0, options.quiet};
   if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
   return run_attempts(job, checked, std::move(cluster), std::move(attempt));
+}
+
+int launch_for_report(Job job, const std::function<int(const std::filesystem::path&)>& show) {
+  namespace fs = std::filesystem;
+  job.checkpoint.enabled = false;
+  job.faults.max_restarts = 0;
+  std::string folder = fs::temp_directory_path() / "trainrun-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr)
+    throw Error("cannot make {}. Set TMPDIR to a folder that you can write.", folder);
+  job.config["output"].set_text(folder);
+  try {
+    int status = launch(job, {.quiet = true});
+    // It stays if it holds the logs that the error names.
+    if (status != 0 && !fs::is_empty(folder)) return status;
+    if (status == 0) status = show(folder);
+    fs::remove_all(folder);
+    return status;
+  } catch (const std::exception&) {
+    fs::remove_all(folder);
+    throw;
+  }
 }
 
 }  // namespace trainrun

@@ -18,4 +18,7 @@ struct LaunchOptions {
 // holds the agents if a cluster manager has started them.
 int launch(Job job, const LaunchOptions& options, Hosts external = {});
 
+// Runs a job once, quietly and in a temporary output folder, which `show` gets if it succeeds.
+int launch_for_report(Job job, const std::function<int(const std::filesystem::path&)>& show);
+
 }  // namespace trainrun

@@ -12,6 +12,8 @@
 
 #include "cli/console.h"
 #include "cli/launch/checkpoint_folder.h"
+#include "cli/results/event_file.h"
+#include "cli/results/trace_file.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/io/atomic_file.h"
@@ -35,7 +37,7 @@ fs::path named_folder(const Config& output) {
 std::vector<fs::path> run_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const char* name : {"model.safetensors", "model.onnx", "model.onnx.data", "summary.json",
-                           "metrics.jsonl", "data_warnings.txt"}) {
+                           "metrics.jsonl", "data_warnings.txt", kTraceFile}) {
     if (fs::exists(folder / name)) files.push_back(folder / name);
   }
   for (const std::string role : {"rank", "server"}) {
@@ -166,6 +168,7 @@ OutputFolder::OutputFolder(const Job& job, Earlier earlier, const std::string& l
   replaces_run_ = holds_run(path_);
   if (earlier == Earlier::kOverwrite && replaces_run_) {
     CheckpointFolder(path_).remove_all();
+    remove_all_that_start_with(path_ / kEventFilePrefix);
     for (const fs::path& file : run_files(path_)) {
       if (!is_read_by(job, file)) fs::remove(file);
     }

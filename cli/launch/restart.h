@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cli/launch/cluster.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 

@@ -46,6 +46,7 @@ Bundle program_bundle(const Job& job) {
   add_modules(root, "lib/trainrun/plugins", sources);
   add_modules(root, "lib/trainrun/backends", sources);
   add_plugins_on_path(job.config["strategy"], sources);
+  if (!job.program.empty()) sources[shipped_program(job.program)] = job.program;
 
   std::vector<std::string> ldd = {"ldd"};
   for (const auto& [name, file] : sources) ldd.push_back(fs::absolute(file));
@@ -54,7 +55,8 @@ Bundle program_bundle(const Job& job) {
   }
   // The program's DT_RPATH names this folder, and serves its libraries and modules too.
   for (const auto& [name, file] : libraries_to_ship(run_and_capture(ldd).output)) {
-    sources["lib/trainrun/runtime/" + name] = file;
+    // libtrainrun looks for the modules beside itself.
+    sources[(name.starts_with("libtrainrun.so") ? "lib/" : "lib/trainrun/runtime/") + name] = file;
   }
   return Bundle::of(sources);
 }

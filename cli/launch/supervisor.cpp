@@ -9,7 +9,7 @@
 #include "cli/launch/rank_log.h"
 #include "cli/launch/watchdog.h"
 #include "cli/system/events.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 namespace {
@@ -93,9 +93,11 @@ class Supervisor {
     while (!std::ranges::all_of(links_, &LinkState::closed)) take_turn();
 
     double peak_rss_mib = 0;
+    TimeSpent time;
     for (RankState& rank : ranks_) {
       rank.log.flush();
       peak_rss_mib = std::max(peak_rss_mib, rank.outcome.peak_rss_mib);
+      time += rank.outcome.time;
     }
     const CheckpointKeeper& checkpoints = coordinator_.checkpoints();
     if (!failure_ && ranks_[0].outcome.kind == Outcome::Kind::kStopped) {
@@ -106,7 +108,7 @@ class Supervisor {
       return {explain(*failure_), !failure_->would_recur && stop_signal_ == 0,
               has_own_words ? ranks_[*failure_->rank].outcome.message : "", checkpoints.saved_step()};
     }
-    coordinator_.finish(peak_rss_mib);
+    coordinator_.finish(peak_rss_mib, time);
     return {};
   }
 
@@ -120,6 +122,8 @@ class Supervisor {
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       Start& start = starts[host];
       start.command = job_.command;
+      start.trains = job_.trains();
+      start.is_shipped = !job_.program.empty() && hosts_[host].kind == Host::Kind::kSsh;
       start.grace_ms = static_cast<int>(grace_period().count());
       if (&hosts_[host] == CheckpointCopy::keeper_among(hosts_))
         start.copy_folder = CheckpointCopy::folder_on(hosts_[host], output_.path());
@@ -303,7 +307,8 @@ class Supervisor {
     // A command's servers have nobody left to serve. The trainer's are dismissed, and may still be saving.
     if (!places_[end.rank].is_server && --workers_left_ == 0 && job_.topology.servers() > 0 &&
         !job_.command.empty()) {
-      stop_at_ = std::min(stop_at_, Clock::now() + kWaitForCulprit);
+      stop_at_ = std::min(stop_at_, Clock::now() + kWaitForCulprit +
+                                        (job_.trains() ? job_.checkpoint.grace_period : milliseconds(0)));
     }
   }
 
@@ -365,7 +370,7 @@ class Supervisor {
   std::vector<LinkState> links_;
   int workers_left_;
   int needed_left_ = 1 + job_.topology.servers();
-  const bool asynchronous_ = job_.command.empty() && is_asynchronous(job_.config, job_.topology);
+  const bool asynchronous_ = job_.trains() && is_asynchronous(job_.config, job_.topology);
 
   std::optional<Failure> failure_;
   int stop_signal_ = 0;

@@ -32,10 +32,6 @@ struct Machine {
 
 Machine describe_this_machine();
 
-// The tightest CPU quota, in cores, on the control groups that `membership` (the text of /proc/self/cgroup)
-// lists and on their ancestors. Infinite without one.
-double cpu_quota(const std::filesystem::path& cgroup_root, const std::string& membership);
-
 // 128 unpredictable bits, in hexadecimal.
 std::string random_token();
 

@@ -1,6 +1,7 @@
 #include "core/base/modules.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <sstream>
@@ -12,6 +13,20 @@ namespace trainrun {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// lib/ holds libtrainrun, and lies beside the bin/ of a program that has the core built in.
+fs::path library_folder() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&library_folder), &symbol, reinterpret_cast<void**>(&object),
+          RTLD_DL_LINKMAP);
+  if (*object->l_name != 0) return fs::canonical(object->l_name).parent_path();
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+}
+
+}  // namespace
+
 std::map<std::string, fs::path> find_modules(const std::string& kind, const char* path_variable) {
   std::vector<fs::path> folders;
   const char* listed = std::getenv(path_variable);
@@ -19,7 +34,7 @@ std::map<std::string, fs::path> find_modules(const std::string& kind, const char
   for (std::string folder; std::getline(list, folder, ':');) {
     if (!folder.empty()) folders.push_back(fs::absolute(folder));
   }
-  folders.push_back(fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/trainrun" / kind);
+  folders.push_back(library_folder() / "trainrun" / kind);
 
   std::map<std::string, fs::path> modules;
   for (const fs::path& folder : folders) {

@@ -9,6 +9,8 @@ namespace trainrun {
 
 // Names the inherited socket that leads to the agent.
 inline constexpr const char* kControlSocketVariable = "TRAINRUN_CONTROL_FD";
+// What LD_LIBRARY_PATH was before an agent added the libraries of a shipped program.
+inline constexpr const char* kLibraryPathVariable = "TRAINRUN_LIBRARY_PATH_BEFORE";
 // Raised whenever any message changes, these or the agents'.
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
@@ -29,6 +31,15 @@ struct wire::Layout<StepReport> {
 template <>
 struct wire::Layout<EvalReport> {
   static auto fields(auto& m) { return std::tie(m.step, m.samples, m.loss, m.accuracy, m.auc); }
+};
+
+template <>
+struct wire::Layout<TimeSpent> {
+  static auto fields(auto& m) { return std::tie(m.computing, m.communicating, m.loading); }
+};
+template <>
+struct wire::Layout<TraceSpan> {
+  static auto fields(auto& m) { return std::tie(m.lane, m.name, m.begin, m.end, m.detail, m.flops, m.bytes); }
 };
 
 struct Join {
@@ -57,9 +68,12 @@ struct Assignment {
   std::string artifact_folder;
   CheckpointAssignment checkpoints;
   int pulse_ms = 0;
+  // Of launch.ports; 0 for any.
+  int first_port = 0;
+  int last_port = 0;
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank, m.node_of_rank, m.address, m.resources, m.artifact_folder, m.checkpoints,
-                    m.pulse_ms);
+                    m.pulse_ms, m.first_port, m.last_port);
   }
 };
 
@@ -71,24 +85,35 @@ struct StoreEntry {
   static auto fields(auto& m) { return std::tie(m.key, m.value); }
 };
 
+// The launcher answers this key with its host_nanoseconds().
+inline constexpr const char* kClockKey = "clock";
+
 struct StoreRequest {
   static constexpr std::uint8_t kType = 4;
   std::string key;
   static auto fields(auto& m) { return std::tie(m.key); }
 };
 
-// Exactly one of the three is set.
+// Exactly one of them is set.
 struct Report {
   std::optional<StartReport> start;
   std::optional<StepReport> step;
   std::optional<EvalReport> eval;
-  static auto fields(auto& m) { return std::tie(m.start, m.step, m.eval); }
+  std::optional<std::string> remark;
+  static auto fields(auto& m) { return std::tie(m.start, m.step, m.eval, m.remark); }
 };
 
 struct Reports {
   static constexpr std::uint8_t kType = 5;
   std::vector<Report> reports;
   static auto fields(auto& m) { return std::tie(m.reports); }
+};
+
+// On the launcher's clock.
+struct TracePart {
+  static constexpr std::uint8_t kType = 7;
+  std::vector<TraceSpan> spans;
+  static auto fields(auto& m) { return std::tie(m.spans); }
 };
 
 // An activity::State, which a rank sends at intervals.
@@ -115,7 +140,8 @@ struct Outcome {
   Kind kind = Kind::kDone;
   std::string message;
   double peak_rss_mib = 0;
-  static auto fields(auto& m) { return std::tie(m.kind, m.message, m.peak_rss_mib); }
+  TimeSpent time;
+  static auto fields(auto& m) { return std::tie(m.kind, m.message, m.peak_rss_mib, m.time); }
 };
 
 }  // namespace trainrun

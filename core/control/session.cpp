@@ -3,18 +3,21 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <numeric>
 #include <thread>
 
 #include "core/base/activity.h"
 #include "core/control/channel.h"
 #include "core/control/launcher_link.h"
 #include "core/control/messages.h"
+#include "core/control/ports.h"
 
 namespace trainrun {
 namespace {
@@ -28,6 +31,7 @@ constexpr auto kPeerPatience = std::chrono::hours(24 * 10);
 constexpr int kStoppedStatus = 75;
 
 std::atomic<int> stop_signal;
+std::atomic<bool> has_joined;
 
 // getrusage() would count what the parent had resident before exec.
 double peak_rss_mib() {
@@ -44,8 +48,45 @@ FileDescriptor inherited_socket() {
   if (fd <= STDERR_FILENO || ::fcntl(fd, F_GETFD) < 0) {
     throw InputError("this process is not part of a job. Start it with 'trainrun -c job.yml PROGRAM'.");
   }
+  // The program's own children are not part of the job.
+  ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+  ::unsetenv(kControlSocketVariable);
+  has_joined = true;
   return FileDescriptor(fd);
 }
+
+Outcome outcome_of(const std::exception_ptr& failure) {
+  try {
+    if (failure) std::rethrow_exception(failure);
+    return {};
+  } catch (const InputError& error) {
+    return {Outcome::Kind::kBadInput, error.what()};
+  } catch (const PeerError& error) {
+    return {Outcome::Kind::kLostPeer, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {Outcome::Kind::kFailed,
+            "out of memory. Lower train.micro_batch_size, or use fewer workers a host."};
+  } catch (const std::exception& error) {
+    return {Outcome::Kind::kFailed, error.what()};
+  } catch (...) {
+    return {Outcome::Kind::kFailed, "the program threw something other than a std::exception."};
+  }
+}
+
+// A cluster manager signals every process of a job, and the job then stops as a whole.
+class StopSignals {
+ public:
+  ~StopSignals() {
+    std::signal(SIGTERM, on_terminate_);
+    std::signal(SIGUSR1, on_user_);
+  }
+
+ private:
+  static void note(int number) { stop_signal = number; }
+
+  sighandler_t on_terminate_ = std::signal(SIGTERM, note);
+  sighandler_t on_user_ = std::signal(SIGUSR1, note);
+};
 
 Assignment join(Channel& channel) {
   channel.send(pack(Join{}));
@@ -66,7 +107,9 @@ class AgentSession final : public Session, public Store {
                  .address = assignment_.address,
                  .timeout = kPeerPatience},
         checkpoints_(assignment_, channel_, [this] { send_reports(); }),
-        thread_([this] { serve(); }) {}
+        thread_([this] { serve(); }) {
+    pin_ports(assignment_.first_port, assignment_.last_port);
+  }
 
   ~AgentSession() override {
     leaving_ = true;
@@ -83,6 +126,20 @@ class AgentSession final : public Session, public Store {
   void report(const StartReport& start) override { queue({.start = start}); }
   void report(const StepReport& step) override { queue({.step = step}); }
   void report(const EvalReport& eval) override { queue({.eval = eval}); }
+  void remark(std::string text) override { queue({.remark = std::move(text)}); }
+  void account(const TimeSpent& more) override { time_ += more; }
+
+  void trace(std::vector<TraceSpan> spans) override {
+    constexpr std::size_t kSpansInPart = 4096;
+    if (!clock_offset_) clock_offset_ = measure_clock_offset();
+    TracePart part;
+    for (TraceSpan& span : spans) {
+      span.begin += *clock_offset_;
+      span.end += *clock_offset_;
+      part.spans.push_back(std::move(span));
+      if (part.spans.size() == kSpansInPart || &span == &spans.back()) send(pack(std::exchange(part, {})));
+    }
+  }
 
   void set(const std::string& key, const std::string& value) override { send(pack(StoreEntry{key, value})); }
 
@@ -97,15 +154,38 @@ class AgentSession final : public Session, public Store {
     return std::move(answers_.extract(answers_.lower_bound(key)).mapped());
   }
 
-  void finish(Outcome& outcome) {
-    send_reports();
-    if (outcome.kind == Outcome::Kind::kDone && checkpoints_.was_told_to_stop())
-      outcome.kind = Outcome::Kind::kStopped;
+  int finish(const std::exception_ptr& failure) override {
+    Outcome outcome = outcome_of(failure);
+    if (failure && ran_out_of_ports()) {
+      outcome = {Outcome::Kind::kFailed,
+                 fmt::format("no port from {} to {} is left for the collectives. Widen launch.ports.",
+                             assignment_.first_port, assignment_.last_port)};
+    }
+    if (!failure && checkpoints_.was_told_to_stop()) outcome.kind = Outcome::Kind::kStopped;
     outcome.peak_rss_mib = peak_rss_mib();
+    outcome.time = time_;
+    send_reports();
     send(pack(outcome));
+    if (outcome.kind == Outcome::Kind::kDone) return 0;
+    if (outcome.kind == Outcome::Kind::kStopped) return kStoppedStatus;
+    return outcome.kind == Outcome::Kind::kBadInput ? 2 : 1;
   }
 
  private:
+  // The launcher reads its clock between question and answer, so each round trip bounds the offset.
+  std::int64_t measure_clock_offset() {
+    constexpr int kRoundTrips = 16;
+    std::int64_t least = INT64_MIN, most = INT64_MAX;
+    for (int trip = 0; trip < kRoundTrips; ++trip) {
+      const std::int64_t asked = host_nanoseconds();
+      const std::int64_t theirs = std::stoll(get(kClockKey, 0, kLauncherPatience));
+      least = std::max(least, theirs - host_nanoseconds());
+      most = std::min(most, theirs - asked);
+    }
+    // On one machine it is the same clock.
+    return least <= 0 && most >= 0 ? 0 : std::midpoint(least, most);
+  }
+
   void queue(Report report) {
     const std::lock_guard lock(mutex_);
     pending_.reports.push_back(std::move(report));
@@ -157,6 +237,7 @@ class AgentSession final : public Session, public Store {
     if (!leaving_) std::raise(SIGKILL);
   }
 
+  const StopSignals signals_;
   Channel channel_;
   const Assignment assignment_;
   const Config job_;
@@ -169,37 +250,30 @@ class AgentSession final : public Session, public Store {
   // One for each request, since two threads may wait for the same key.
   std::multimap<std::string, std::string> answers_;
   Reports pending_;
+  TimeSpent time_;
+  std::optional<std::int64_t> clock_offset_;
   std::atomic<bool> leaving_ = false;
   std::thread thread_;
 };
 
-Outcome attempt(const std::function<void(Session&)>& body, Session& session) {
-  try {
-    body(session);
-    return {};
-  } catch (const InputError& error) {
-    return {Outcome::Kind::kBadInput, error.what()};
-  } catch (const PeerError& error) {
-    return {Outcome::Kind::kLostPeer, error.what()};
-  } catch (const std::bad_alloc&) {
-    return {Outcome::Kind::kFailed,
-            "out of memory. Lower train.micro_batch_size, or use fewer workers a host."};
-  } catch (const std::exception& error) {
-    return {Outcome::Kind::kFailed, error.what()};
-  }
-}
-
 }  // namespace
 
+bool is_part_of_job() { return has_joined || std::getenv(kControlSocketVariable) != nullptr; }
+
+std::unique_ptr<Session> join_job() {
+  if (has_joined)
+    throw InputError("a program that trainrun launches can train once. Launch it again for more.");
+  return std::make_unique<AgentSession>(inherited_socket());
+}
+
 int run_as_rank(const std::function<void(Session&)>& body) {
-  // A cluster manager signals every process of a job, and the job then stops as a whole.
-  for (const int signal : {SIGTERM, SIGUSR1}) std::signal(signal, [](int number) { stop_signal = number; });
-  AgentSession session(inherited_socket());
-  Outcome outcome = attempt(body, session);
-  session.finish(outcome);
-  if (outcome.kind == Outcome::Kind::kDone) return 0;
-  if (outcome.kind == Outcome::Kind::kStopped) return kStoppedStatus;
-  return outcome.kind == Outcome::Kind::kBadInput ? 2 : 1;
+  const std::unique_ptr<Session> session = join_job();
+  try {
+    body(*session);
+  } catch (...) {
+    return session->finish(std::current_exception());
+  }
+  return session->finish(nullptr);
 }
 
 }  // namespace trainrun

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/timing.h"
 #include "core/comm/network.h"
 #include "core/job/config.h"
 
@@ -63,10 +64,22 @@ class Session {
   virtual void report(const StartReport& start) = 0;
   virtual void report(const StepReport& step) = 0;
   virtual void report(const EvalReport& eval) = 0;
+  // A line for the user.
+  virtual void remark(std::string text) = 0;
+
+  // Any rank may call these.
+  virtual void account(const TimeSpent& more) = 0;
+  virtual void trace(std::vector<TraceSpan> spans) = 0;
+  // Says how the rank's work ended, and returns the exit status that this calls for.
+  virtual int finish(const std::exception_ptr& failure) = 0;
 };
 
-// Joins the job whose agent started this process, runs `body` and tells the launcher how that ended.
-// Returns the process's exit status. A process that loses its agent is killed.
+// Whether an agent started this process.
+bool is_part_of_job();
+// A process can join its job once. From then on, it is killed if it loses its agent.
+std::unique_ptr<Session> join_job();
+
+// Joins, runs `body` and finishes.
 int run_as_rank(const std::function<void(Session&)>& body);
 
 }  // namespace trainrun

@@ -66,6 +66,14 @@ class Dataset {
                           void* target) const = 0;
   // Cheap, since every rank reads the labels of the whole global batch.
   virtual void read_label(std::int64_t index, void* target) const = 0;
+  // Both at once. Without labels, `label` is null.
+  virtual void read(std::int64_t index, const std::optional<Augmentation>& augmentation, void* input,
+                    void* label) const {
+    read_input(index, augmentation, input);
+    if (label != nullptr) read_label(index, label);
+  }
+  // If not, and all classes weigh the same, a rank reads only the labels of its own samples.
+  virtual bool may_ignore_labels() const { return true; }
   // For class labels: throws, naming the file and the sample, unless all are ignored or in [0, classes).
   virtual void check_classes(std::int64_t classes) const = 0;
   // Depends on the content, not on where it is stored; ranks compare it.

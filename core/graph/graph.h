@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/graph/host_op.h"
 #include "core/graph/parameter.h"
 #include "kernels/attributes.h"
 #include "kernels/tensor_spec.h"
@@ -61,6 +62,7 @@ struct Graph {
   std::vector<Parameter> parameters;
   Values parameter_values;
   std::vector<std::string> layer_names;
+  std::vector<HostOp> host_ops;
   ValueId batch = kNone;
   ValueId output = kNone;
   // The mesh axes of more than one rank that split the batch.

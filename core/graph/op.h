@@ -65,6 +65,7 @@ struct Op {
   bool accumulates = false;  // its last output can be added to a gradient
   bool takes_addend = false;
   bool takes_bias = false;
+  bool runs_on_host = false;  // it is a HostOp, and no kernel
 };
 
 using OpTable = std::map<std::string, Op>;
@@ -78,6 +79,7 @@ void add_algebra_ops(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_collective_ops(OpTable& table);
 void add_elementwise_ops(OpTable& table);
+void add_host_ops(OpTable& table);
 void add_image_ops(OpTable& table);
 void add_linear_ops(OpTable& table);
 void add_loss_ops(OpTable& table);

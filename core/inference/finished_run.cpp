@@ -4,7 +4,7 @@
 #include "core/data/run_data.h"
 #include "core/runtime/backends.h"
 #include "core/train/evaluation.h"
-#include "core/train/trainer.h"
+#include "core/train/job_check.h"
 
 namespace trainrun {
 namespace {

@@ -33,6 +33,8 @@ class Config {
                      const std::vector<std::string>& overrides);
   // Relative paths in `yaml` are relative to the folder of `origin`, which messages name.
   static Config parse(std::string_view yaml, const std::filesystem::path& origin = "job.yml");
+  // Merges `later` into this job, as a later file would be.
+  void overlay(const Config& later) const;
   std::string to_yaml() const;
 
   // A file, folder or pattern that the job reads.

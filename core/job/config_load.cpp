@@ -76,9 +76,7 @@ void keep_latest_length(const ConfigNode& job, const ConfigSource& latest) {
                 [&](const auto& entry) { return entry.second == (new_epochs ? steps : epochs); });
 }
 
-void merge_file(ConfigNode& job, const fs::path& file) {
-  const auto source = file_source(file);
-  const Ptr later = parse_yaml(read_job_file(file), source);
+void merge_job(ConfigNode& job, const Ptr& later) {
   if (later->kind == Kind::kNull) return;
   if (later->kind != Kind::kMap) {
     throw InputError("{}: a job file is a map of keys such as 'nodes:', 'model:' and 'data:'.",
@@ -88,8 +86,8 @@ void merge_file(ConfigNode& job, const fs::path& file) {
     // A section whose lines are all commented out does not erase an earlier file's.
     if (value->kind != Kind::kNull || !job.find(key)) merge(*job.find_or_add(key), *value);
   }
-  job.place = {source};
-  keep_latest_length(job, *source);
+  job.place = {later->place.source};
+  keep_latest_length(job, *later->place.source);
 }
 
 std::optional<std::size_t> as_index(std::string_view part) {
@@ -150,10 +148,12 @@ Config Config::load(const std::vector<fs::path>& files, const std::vector<std::s
   auto job = std::make_shared<ConfigNode>();
   job->kind = Kind::kMap;
   job->place = {std::make_shared<ConfigSource>(ConfigSource{"command line", fs::current_path(), false})};
-  for (const fs::path& file : files) merge_file(*job, file);
+  for (const fs::path& file : files) merge_job(*job, parse_yaml(read_job_file(file), file_source(file)));
   for (const std::string& assignment : overrides) apply_override(*job, assignment);
   return Config(job);
 }
+
+void Config::overlay(const Config& later) const { merge_job(*node_, later.node_); }
 
 Config Config::parse(std::string_view yaml, const fs::path& origin) {
   return Config(parse_yaml(yaml, file_source(origin)));

@@ -24,6 +24,10 @@ class Loss {
     return labels_ == DataNeeds::Labels::classes || labels_ == DataNeeds::Labels::next_token;
   }
   bool has_accuracy() const { return labels_ != DataNeeds::Labels::real; }
+  // Whether what a label counts for depends on its value.
+  bool weighs_by_value(const Dataset& dataset) const {
+    return labels_ != DataNeeds::Labels::real && (!class_weights_.empty() || dataset.may_ignore_labels());
+  }
   // Whether scores of this width rank a positive class against a negative one.
   bool has_auc(std::int64_t columns) const;
 

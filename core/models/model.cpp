@@ -7,6 +7,11 @@ Config::Names model_keys(Config::Names own) {
   return own;
 }
 
+std::optional<std::string> unless_batch_count(const std::string& stored_name) {
+  if (stored_name.ends_with(".num_batches_tracked")) return std::nullopt;
+  return stored_name;
+}
+
 std::unique_ptr<Model> read_model(const Config& section) {
   if (!section.present()) section.fail("is missing. Describe a model to train, or give a command to launch.");
   const std::string type =

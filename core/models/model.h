@@ -39,6 +39,9 @@ class Model {
 // Reads the job's `model`, but for `weights` and `freeze`.
 std::unique_ptr<Model> read_model(const Config& section);
 
+// PyTorch saves a count of batches with each batch norm, which nothing reads.
+std::optional<std::string> unless_batch_count(const std::string& stored_name);
+
 // `own`, with the keys that every model has.
 Config::Names model_keys(Config::Names own);
 

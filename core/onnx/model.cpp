@@ -148,8 +148,7 @@ class OnnxModel final : public Model {
   }
 
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
-    if (stored_name.ends_with(".num_batches_tracked")) return std::nullopt;
-    return stored_name;
+    return unless_batch_count(stored_name);
   }
 
   void write_trained(const fs::path& folder) const override {

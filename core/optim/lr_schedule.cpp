@@ -29,6 +29,10 @@ LrSchedule::LrSchedule(const Config& section, double base_lr, std::int64_t total
 }
 
 double LrSchedule::at(std::int64_t step) const {
+  return adjust ? adjust(step, scheduled(step)) : scheduled(step);
+}
+
+double LrSchedule::scheduled(std::int64_t step) const {
   if (step <= warmup_steps_) return lr_ * static_cast<double>(step) / static_cast<double>(warmup_steps_);
   const std::int64_t elapsed = step - 1 - warmup_steps_;
   const double progress = static_cast<double>(elapsed) / static_cast<double>(total_steps_ - warmup_steps_);

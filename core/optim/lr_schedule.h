@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <string>
 
@@ -18,7 +19,12 @@ class LrSchedule {
   bool needs_evaluation() const { return type_ == "plateau"; }
   void observe(double eval_loss);
 
+  // A program's last word on the rate of a step.
+  std::function<double(std::int64_t step, double scheduled)> adjust;
+
  private:
+  double scheduled(std::int64_t step) const;
+
   std::string type_;
   double lr_;
   std::int64_t total_steps_;

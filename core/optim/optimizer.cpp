@@ -116,6 +116,7 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
                      .count = piece.owned.size(),
                      .decays = config.decays(parameter) ? 1 : 0});
     owned_parameters.push_back(index);
+    norm_bytes_ += static_cast<double>(piece.counted().size() * sizeof(float));
     state_count += state_elements(parameter);
   }
 
@@ -139,16 +140,23 @@ Optimizer::Optimizer(RankRuntime& runtime, const OptimizerConfig& config, const 
     update.outputs.push_back({DType::bf16, {weights.layout().dense_elements}});
     update_buffers_.push_back(weights.rounded());
   }
+  // It reads the gradients, and reads and writes the weights and the state.
+  update_bytes_ = static_cast<double>(state_count * sizeof(float)) *
+                  (3 + 2 * OptimizerSettings(config.attributes()).state_slots());
   update_ = &runtime.kernel(update);
   update_buffers_.push_back(runtime.allocate(update_->workspace_bytes()));
 }
 
-void Optimizer::enqueue() {
+void Optimizer::enqueue(StepClock& clock) {
   Stream& stream = runtime_.compute();
+  clock.mark({.name = "gradient norm", .bytes = norm_bytes_});
   stream.launch(*norm_, norm_buffers_.data());
   sparse_.add_norm();
+  clock.mark({"sum the loss and the norm", true});
   team_.all_reduce(stream, totals_, totals_, 2, DType::f64, Reduction::sum);
+  clock.mark({.name = "optimizer", .bytes = update_bytes_});
   stream.launch(*update_, update_buffers_.data());
+  clock.mark({"sparse optimizer"});
   sparse_.update();
 }
 

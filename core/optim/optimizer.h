@@ -6,7 +6,6 @@
 #include "core/job/config.h"
 #include "core/optim/sparse_update.h"
 #include "core/runtime/parameter_store.h"
-#include "core/runtime/program.h"
 #include "kernels/step_state.h"
 
 namespace trainrun {
@@ -48,7 +47,7 @@ class Optimizer {
             const Program& program, float* gradients, std::byte* batch, bool rounds);
 
   // Adds the gradient's squared norm to the step's totals, sums those over the team, and updates.
-  void enqueue();
+  void enqueue(StepClock& clock);
   // The arrays of state for the elements of a parameter that this rank owns; null for each that it lacks.
   const StateArrays& state(int parameter) const { return states_[parameter]; }
   // Its lists are to be merged before the update.
@@ -64,6 +63,7 @@ class Optimizer {
   Kernel* update_;
   std::vector<void*> norm_buffers_;
   std::vector<void*> update_buffers_;
+  double norm_bytes_ = 0, update_bytes_ = 0;
 };
 
 }  // namespace trainrun

@@ -100,13 +100,15 @@ void SparseUpdate::bind(std::vector<RowList>& lists) const {
   for (const Table& table : tables_) lists.at(table.parameter) = table.own;
 }
 
-void SparseUpdate::merge() {
+void SparseUpdate::merge(StepClock& clock) {
   Stream& stream = runtime_.compute();
   for (const Table& table : tables_) {
     if (replicas_->size() > 1) {
+      clock.mark({"gather rows", true});
       replicas_->all_gather(stream, table.own.ids, table.gathered.ids, table.id_offsets, DType::i32);
       replicas_->all_gather(stream, table.own.rows, table.gathered.rows, table.row_offsets, DType::f32);
     }
+    clock.mark({"merge rows"});
     if (table.merge.kernel != nullptr) stream.launch(*table.merge.kernel, table.merge.buffers.data());
   }
 }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/runtime/parameter_store.h"
-#include "core/runtime/program.h"
+#include "core/runtime/step_clock.h"
 
 namespace trainrun {
 
@@ -22,7 +22,7 @@ class SparseUpdate {
   void bind(std::vector<RowList>& lists) const;
   const std::vector<StateArrays>& states() const { return states_; }
   // These enqueue a step's work, in this order. The first merges the lists of all micro-batches and replicas.
-  void merge();
+  void merge(StepClock& clock);
   void add_norm();
   void update();
   // Elements of a table's last merged gradient, as if it were dense.

@@ -26,6 +26,7 @@ struct Axis {
   std::uint32_t flags = 0;
   // Whether the job has no other strategy.
   bool is_sole = false;
+  std::uint64_t seed = 0;  // the job's
 
   bool has(std::uint32_t flag) const { return (flags & flag) != 0; }
   std::string name() const { return library.strategy.name; }

@@ -2,8 +2,11 @@
 #include <cstring>
 #include <utility>
 
+#include "core/base/hash.h"
 #include "core/plugin/context.h"
 #include "core/plugin/tables.h"
+#include "core/plugin/tensor_functions.h"
+#include "kernels/philox.h"
 
 namespace trainrun {
 namespace {
@@ -94,12 +97,6 @@ void set_bucket_bytes(Context& context, std::int64_t bytes) {
   context.bucket_bytes = std::max<std::int64_t>(bytes, 0);
 }
 
-TensorSpec spec_of(Context& context, Tensor tensor) {
-  context.expect_index("dtype", tensor.dtype, TRAINRUN_I32 + 1);
-  if (tensor.count < 0) context.refuse(fmt::format("passed a tensor of {} elements", tensor.count));
-  return {static_cast<DType>(tensor.dtype), {tensor.count}};
-}
-
 Tensor allocate(Context& context, std::int64_t count, std::int32_t dtype) {
   context.expect_hook({Hook::start});
   return {context.resources->runtime->allocate(spec_of(context, {nullptr, count, dtype}).bytes()), count,
@@ -119,11 +116,6 @@ std::int32_t make_group(Context& context, const std::int32_t* members, std::int3
     context.refuse("made a group without itself in it once");
   context.groups.push_back(&runtime.group(in_job));
   return static_cast<std::int32_t>(context.groups.size()) - 1;
-}
-
-Stream& stream_of(Context& context) {
-  context.expect_hook({Hook::reduce, Hook::start, Hook::update, Hook::next_batch, Hook::fetch});
-  return *context.stream;
 }
 
 Communicator& group_of(Context& context, std::int32_t group, std::initializer_list<std::int32_t> peers = {}) {
@@ -197,43 +189,6 @@ void send_receive(Context& context, std::int32_t group, Tensor sent, std::int32_
 
 void barrier(Context& context, std::int32_t group) { group_of(context, group).barrier(*context.stream); }
 
-void zero(Context& context, Tensor tensor) {
-  stream_of(context).zero(tensor.data, spec_of(context, tensor).bytes());
-}
-
-// An element-wise kernel over real tensors of one length.
-void launch(Context& context, const char* name, Attributes attributes, std::initializer_list<Tensor> inputs,
-            Tensor target) {
-  Stream& stream = stream_of(context);
-  KernelSpec spec{name, std::move(attributes), {}, {spec_of(context, target)}};
-  std::vector<void*> buffers;
-  for (const Tensor& input : inputs) {
-    if (input.count != target.count || input.dtype == TRAINRUN_I32 || target.dtype == TRAINRUN_I32) {
-      context.refuse(
-          fmt::format("combined tensors of {} and {} elements, or of integers", input.count, target.count));
-    }
-    spec.inputs.push_back(spec_of(context, input));
-    buffers.push_back(input.data);
-  }
-  if (target.count == 0) return;
-  Kernel& kernel = context.resources->runtime->kernel(spec);
-  buffers.insert(buffers.end(), {target.data, nullptr});
-  stream.launch(kernel, buffers.data());
-}
-
-void copy(Context& context, Tensor target, Tensor source) {
-  if (target.dtype != source.dtype || target.count != source.count)
-    return launch(context, "convert", {}, {source}, target);
-  stream_of(context).copy(target.data, source.data, spec_of(context, target).bytes());
-}
-
-void combine(Context& context, Tensor target, double a_factor, Tensor a, double b_factor, Tensor b) {
-  if (target.dtype != TRAINRUN_F32 || a.dtype != TRAINRUN_F32 || b.dtype != TRAINRUN_F32) {
-    context.refuse("combined tensors that are not fp32");
-  }
-  launch(context, "combine", {{"a_factor", a_factor}, {"b_factor", b_factor}}, {a, b}, target);
-}
-
 void metric(Context& context, const char* name, double value) {
   context.expect_hook({Hook::update, Hook::reduce, Hook::serve});
   auto& metrics = context.resources->metrics;
@@ -296,6 +251,10 @@ void keep_bytes(Context& context, const char* name, void* bytes, std::size_t cou
   keep_state(context, name, bytes, count, true);
 }
 
+double shared_random(Context& context, std::uint64_t index) {
+  return unit_interval(philox(random_key(context.axis->seed, "strategy"), index, context.axis_index).word[0]);
+}
+
 }  // namespace
 
 const trainrun_host& host_table() {
@@ -323,9 +282,9 @@ const trainrun_host& host_table() {
       .receive = kEntry<receive>,
       .send_receive = kEntry<send_receive>,
       .barrier = kEntry<barrier>,
-      .zero = kEntry<zero>,
-      .copy = kEntry<copy>,
-      .combine = kEntry<combine>,
+      .zero = kEntry<tensor_functions::zero>,
+      .copy = kEntry<tensor_functions::copy>,
+      .combine = kEntry<tensor_functions::combine>,
       .metric = kEntry<metric>,
       .next_update = kEntry<next_update>,
       .set_flags = kEntry<set_flags>,
@@ -334,6 +293,11 @@ const trainrun_host& host_table() {
       .download = kEntry<download>,
       .keep = kEntry<keep>,
       .keep_bytes = kEntry<keep_bytes>,
+      .random = kEntry<shared_random>,
+      .matmul = kEntry<tensor_functions::matmul>,
+      .orthonormalize = kEntry<tensor_functions::orthonormalize>,
+      .top_k = kEntry<tensor_functions::top_k>,
+      .add_at = kEntry<tensor_functions::add_at>,
   };
   return table;
 }

@@ -7,6 +7,7 @@
 #include "core/runtime/batch_block.h"
 #include "core/runtime/parameter_store.h"
 #include "core/runtime/program.h"
+#include "core/runtime/step_clock.h"
 
 namespace trainrun {
 
@@ -27,17 +28,26 @@ class Executor {
   // Enqueues a bucket's reduction on the collectives stream.
   using Reducer = std::function<void(int bucket)>;
 
-  Executor(RankRuntime& runtime, const Program& program, const ProgramMemory& memory);
+  Executor(RankRuntime& runtime, const Program& program, const ProgramMemory& memory,
+           StepClock* clock = nullptr);
 
   // Afterwards the compute stream is behind all of the program's work, on whichever stream.
   void enqueue(const Reducer& reduce = {});
 
  private:
-  void start_transfer(int index, void* const* operands);
+  void run(const Instruction& instruction, void* const* operands, const Reducer& reduce);
+  void start_transfer(const Instruction& instruction, void* const* operands);
+  void mark(const Mark& next) const {
+    if (clock_ != nullptr) clock_->mark(next);
+  }
 
   RankRuntime& runtime_;
   const Program& program_;
+  StepClock* clock_;
+  // Whether starting a collective can take the compute stream's own time.
+  bool shares_thread_;
   std::byte* outputs_;
+  std::byte* staging_ = nullptr;  // pinned, for host calls
   std::vector<Kernel*> kernels_;
   std::vector<void*> operands_;  // of all instructions, in order
   std::vector<std::unique_ptr<Event>> transfer_done_;

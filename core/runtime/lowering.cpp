@@ -39,6 +39,7 @@ class Lowering {
     place_buffers();
     program_.micro_batches = options_.micro_batches;
     program_.batch_axes = graph_.batch_axes;
+    program_.host_ops = graph_.host_ops;
     return std::move(program_);
   }
 
@@ -221,7 +222,8 @@ class Lowering {
     }
     const int kernel = kernel_for(index, accumulate);
     operands.push_back(new_buffer(workspaces_[kernel]));
-    append(Kind::launch, kernel, std::move(operands));
+    append(traits_of(node.op).runs_on_host ? Kind::call_host : Kind::launch, kernel, std::move(operands));
+    program_.instructions.back().action = tasks_[now_].action;
   }
 
   int kernel_for(int index, bool accumulate) {
@@ -232,7 +234,9 @@ class Lowering {
       program_.kernels.push_back({node.op,
                                   accumulate ? node.attributes.with("accumulate", 1) : node.attributes,
                                   graph_.specs(node.inputs), graph_.specs(node.outputs)});
-      workspaces_.push_back(options_.workspace_bytes(program_.kernels.back()));
+      program_.kernel_scopes.push_back(node.place.scope);
+      workspaces_.push_back(
+          traits_of(node.op).runs_on_host ? 0 : options_.workspace_bytes(program_.kernels.back()));
     }
     return entry->second;
   }

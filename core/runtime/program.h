@@ -28,7 +28,8 @@ struct RowList {
 struct Instruction {
   enum class Kind : std::uint8_t {
     launch,
-    transfer,  // starts on a communication stream; a later `wait` with the same `index` ends it
+    call_host,  // as launch, for a HostOp
+    transfer,   // starts on a communication stream; a later `wait` with the same `index` ends it
     wait,
     reduce_bucket,
     copy_output,
@@ -37,6 +38,7 @@ struct Instruction {
   // The kernel, the transfer, the bucket, or for copy_output the micro-batch.
   int index = 0;
   std::vector<Address> operands;
+  int action = kNone;  // of the schedule, for a launch
 };
 
 struct Transfer {
@@ -59,6 +61,8 @@ struct Bucket {
 // One rank's whole step: what to run, in what order, and where everything lies.
 struct Program {
   std::vector<KernelSpec> kernels;
+  std::vector<std::string> kernel_scopes;
+  std::vector<HostOp> host_ops;
   std::vector<Transfer> transfers;
   std::vector<Instruction> instructions;
   std::vector<Bucket> buckets;

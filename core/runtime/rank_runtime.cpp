@@ -56,6 +56,16 @@ std::byte* RankRuntime::allocate(std::size_t bytes, MemoryKind kind) {
   return memory;
 }
 
+std::byte* RankRuntime::scratch(Stream& stream, std::size_t bytes) {
+  std::span<std::byte>& held = scratch_[&stream];
+  if (bytes > held.size()) {
+    // The old memory may still be in use, so it stays. Doubling bounds that waste.
+    bytes = std::max(bytes, 2 * held.size());
+    held = {memory_.emplace_back(device_->allocate(bytes, MemoryKind::device)).get(), bytes};
+  }
+  return held.data();
+}
+
 void RankRuntime::order(Stream& leader, Stream& follower) {
   leader.record(*handover_);
   follower.wait(*handover_);

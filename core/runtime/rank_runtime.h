@@ -25,6 +25,8 @@ class RankRuntime {
   Kernel& kernel(const KernelSpec& spec);
   // Memory that lasts as long as the runtime. Device memory is zeroed on the compute stream.
   std::byte* allocate(std::size_t bytes, MemoryKind kind = MemoryKind::device);
+  // Device memory for work on `stream`, which holds nothing from one piece of work to the next.
+  std::byte* scratch(Stream& stream, std::size_t bytes);
 
   Stream& compute() { return *compute_; }
   Stream& transfers() { return *transfers_; }
@@ -54,6 +56,7 @@ class RankRuntime {
   std::unique_ptr<Device> device_;
   std::vector<Memory> memory_;
   std::byte* staging_ = nullptr;
+  std::map<Stream*, std::span<std::byte>> scratch_;
   std::map<std::string, std::unique_ptr<Kernel>> kernels_;
   std::map<std::vector<int>, std::unique_ptr<Communicator>> device_groups_;
   std::map<std::vector<int>, std::unique_ptr<Communicator>> host_groups_;

@@ -121,7 +121,8 @@ std::vector<Task> unroll(const Graph& graph, const Schedule& schedule, int micro
     if (action.kind == Action::Kind::receive_forward || action.kind == Action::Kind::receive_backward)
       kind = Task::Kind::receive;
     for (const int subject : unroller.subjects(action))
-      tasks.push_back({kind, subject, action.micro_batch, action.peer});
+      tasks.push_back({kind, subject, action.micro_batch, action.peer,
+                       static_cast<int>(&action - schedule.actions.data())});
   }
   return tasks;
 }

@@ -14,6 +14,7 @@ struct Task {
   int subject = 0;  // the node, or the value
   int micro_batch = 0;
   int peer = 0;
+  int action = 0;
 };
 
 bool is_collective(const Node& node);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/base/activity.h"
+#include "core/base/timing.h"
 
 namespace trainrun {
 namespace {
@@ -46,10 +47,12 @@ void Serving::order_save(std::int64_t step_to_save, bool in_background) {
 
 bool Serving::receive(std::chrono::milliseconds timeout) {
   while (true) {
+    const std::int64_t began = host_nanoseconds();
     const auto next = [&] {
       const activity::Wait wait([&] { return shares ? "for the workers" : "for the servers"; });
       return channel.receive(timeout);
     }();
+    if (on_wait) on_wait(began, host_nanoseconds());
     if (!next) return false;
     message = {sizeof message, next->sender, next->bytes.data(), std::ssize(next->bytes)};
     if (!next->is_order) return true;

@@ -49,6 +49,8 @@ struct Serving {
   // On a server.
   std::optional<ServerShares> shares;
   std::function<void(const trainrun_step&)> report;
+  // If set, it is told when each wait for a message began and ended.
+  std::function<void(std::int64_t, std::int64_t)> on_wait;
 };
 
 }  // namespace trainrun

@@ -10,20 +10,32 @@ AsynchronousSteps::AsynchronousSteps(const TrainingJob& setup, Worker& worker, c
     loaded.block = worker.runtime().allocate(worker.plan().block().bytes(), MemoryKind::pinned);
 }
 
-std::optional<StepResult> AsynchronousSteps::take() {
+std::optional<StepResult> AsynchronousSteps::take(const Dataset* given) {
   const std::int64_t foretold = assignment_.next;
+  const std::int64_t asked = host_nanoseconds();
   assignment_ = worker_.next_batch();
-  if (batch() == 0) return std::nullopt;
-  activity::enter("taking a batch", batch());
-  if (batch() == foretold) {
+  const std::int64_t batch = assignment_.batch, assigned = host_nanoseconds();
+  if (batch == 0) return std::nullopt;
+  activity::enter("taking a batch", batch);
+  if (given != nullptr) {
+    assemble_batch(worker_.plan(), BatchSequence::one_step(*given, batch), 0, batches_[0]);
+  } else if (batch == foretold) {
     std::swap(batches_[0], batches_[1]);
   } else {
-    assemble_batch(worker_.plan(), sequence_, batch() - 1, batches_[0]);
+    assemble_batch(worker_.plan(), sequence_, batch - 1, batches_[0]);
   }
-  if (assignment_.next != 0) assemble_batch(worker_.plan(), sequence_, assignment_.next - 1, batches_[1]);
-  worker_.begin_step(batches_[0], batch(), setup_.schedule.at(batch()),
-                     {.next = assignment_.next != 0 ? batches_[1].block : nullptr});
-  return worker_.finish_step();
+  const bool looks_ahead = given == nullptr && assignment_.next != 0;
+  if (looks_ahead) assemble_batch(worker_.plan(), sequence_, assignment_.next - 1, batches_[1]);
+  const std::int64_t loaded = host_nanoseconds();
+  report_ = {.step = batch, .samples = batches_[0].samples, .lr = setup_.schedule.at(batch)};
+  worker_.begin_step(batches_[0], batch, report_.lr, {.next = looks_ahead ? batches_[1].block : nullptr});
+  StepResult result = worker_.finish_step();
+  result.time += {.communicating = assigned - asked, .loading = loaded - assigned};
+  if (!result.trace.empty()) {
+    result.trace.push_back({"host", "wait for a batch", asked, assigned});
+    result.trace.push_back({"host", "load a batch", assigned, loaded});
+  }
+  return result;
 }
 
 }  // namespace trainrun

@@ -14,9 +14,10 @@ class AsynchronousSteps {
   // `sequence` has all the job's batches.
   AsynchronousSteps(const TrainingJob& setup, Worker& worker, const BatchSequence& sequence);
 
-  // Nothing once all batches are finished.
-  std::optional<StepResult> take();
-  std::int64_t batch() const { return assignment_.batch; }
+  // Nothing once all batches are finished. `given` takes the place of the batch that is handed out.
+  std::optional<StepResult> take(const Dataset* given);
+  // The last batch's number, samples and learning rate.
+  const StepReport& report() const { return report_; }
   // How many batches the worker's weights have learnt from.
   std::int64_t finished() const { return assignment_.finished; }
 
@@ -25,6 +26,7 @@ class AsynchronousSteps {
   Worker& worker_;
   const BatchSequence& sequence_;
   BatchAssignment assignment_;
+  StepReport report_;
   // The step's batch and the likely next, whose numbers are known too late for a BatchLoader.
   std::array<LoadedBatch, 2> batches_;
 };

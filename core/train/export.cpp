@@ -1,5 +1,7 @@
 #include "core/train/export.h"
 
+#include <algorithm>
+
 #include "core/io/safetensors.h"
 
 namespace trainrun {
@@ -95,6 +97,16 @@ void gather_tensors(Worker& worker, Exported what, Replicas replicas, const RunV
   }
   // No rank may leave while its blocks are still on their way.
   world.barrier(runtime.host_stream());
+}
+
+HostTensors collect(Worker& worker, Exported what) {
+  const std::vector<Parameter>& parameters = worker.weights().parameters();
+  HostTensors tensors(parameters.size());
+  gather_tensors(worker, what, Replicas::first, [&](int index, Range run, const float* values) {
+    tensors[index].resize(element_count(parameters[index].shape));
+    std::copy_n(values, run.size(), tensors[index].data() + run.begin);
+  });
+  return tensors;
 }
 
 void export_weights(Worker& worker, const std::filesystem::path& file) {

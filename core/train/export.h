@@ -17,6 +17,11 @@ using RunVisitor = std::function<void(int parameter, Range elements, const float
 // the whole model. All ranks take part.
 void gather_tensors(Worker& worker, Exported what, Replicas replicas, const RunVisitor& visit);
 
+// Whole tensors by parameter. A parameter without one has an empty vector.
+using HostTensors = std::vector<std::vector<float>>;
+// On rank 0, the first replica's tensors. All ranks take part.
+HostTensors collect(Worker& worker, Exported what);
+
 // Rank 0 writes the weights to `file`. All ranks take part.
 void export_weights(Worker& worker, const std::filesystem::path& file);
 

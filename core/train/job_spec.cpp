@@ -1,13 +1,26 @@
 #include "core/train/job_spec.h"
 
+#include <cmath>
+
 #include "core/base/error.h"
 #include "core/models/weights.h"
 
 namespace trainrun {
 
+bool EarlyStop::is_due(const std::vector<double>& eval_losses) const {
+  double best = INFINITY;
+  std::int64_t since_best = 0;
+  for (const double loss : eval_losses) {
+    since_best = loss < best - min_delta ? 0 : since_best + 1;
+    if (since_best == 0) best = loss;
+  }
+  return since_best >= patience;
+}
+
 TrainSettings::TrainSettings(const Config& section) {
   section.expect_keys({"batch_size", "micro_batch_size", "epochs", "steps", "eval_every", "seed",
-                       "clip_grad_norm", "precision", "tf32", "recompute", "replay", "threads"});
+                       "clip_grad_norm", "precision", "tf32", "recompute", "replay", "threads", "early_stop",
+                       "trace"});
   constexpr Config::Bounds kCount{0, kSize.max};
   batch_size = section["batch_size"].integer_or(32, kSize);
   if (section["micro_batch_size"].present()) micro_batch_size = section["micro_batch_size"].integer(kSize);
@@ -25,17 +38,32 @@ TrainSettings::TrainSettings(const Config& section) {
   tf32 = section["tf32"].flag_or(false);
   recompute = section["recompute"].flag_or(false);
   replay = section["replay"].flag_or(true);
+  if (section["trace"].present()) traced_steps = section["trace"].integer(kCount);
+  if (const Config stop = section["early_stop"]; stop.present()) {
+    stop.expand_shorthand("patience");
+    stop.expect_keys({"patience", "min_delta"});
+    early_stop = {stop["patience"].integer(kSize), stop["min_delta"].number_or(0, kNonNegative)};
+  }
 }
 
-JobSpec::JobSpec(const Config& job, Topology nodes)
+JobSpec::JobSpec(const Config& job, Topology nodes, std::shared_ptr<Model> own_model)
     : config(job),
       topology(std::move(nodes)),
       settings(job["train"]),
-      model(read_model(job["model"])),
+      model(own_model ? std::move(own_model) : read_model(job["model"])),
       loss(job["loss"], model->needs()),
       optimizer(job["optimizer"], settings.clip_grad_norm),
       axes(read_axes(job["strategy"], topology)) {
   model->prepare_for(loss.labels());
+  for (Axis& axis : axes) axis.seed = settings.seed;
+}
+
+JobSpec JobSpec::alone() const {
+  JobSpec single = *this;
+  single.topology = {{TopologyNode{}}};
+  single.axes.clear();
+  single.settings.traced_steps = 0;
+  return single;
 }
 
 DataNeeds JobSpec::needs() const {

@@ -14,6 +14,15 @@
 
 namespace trainrun {
 
+// The job's `train.early_stop`.
+struct EarlyStop {
+  std::int64_t patience = 0;
+  double min_delta = 0;
+
+  // Whether the last `patience` evaluations have all failed to improve on the best loss before them.
+  bool is_due(const std::vector<double>& eval_losses) const;
+};
+
 // The job's `train`.
 struct TrainSettings {
   std::int64_t batch_size = 0;
@@ -27,6 +36,8 @@ struct TrainSettings {
   bool tf32 = false;
   bool recompute = false;
   bool replay = false;
+  std::optional<EarlyStop> early_stop;
+  std::int64_t traced_steps = 0;
 
   explicit TrainSettings(const Config& section);
 };
@@ -47,13 +58,16 @@ struct JobSpec {
   Config config;
   Topology topology;
   TrainSettings settings;
-  std::unique_ptr<Model> model;
+  std::shared_ptr<Model> model;
   Loss loss;
   OptimizerConfig optimizer;
   std::vector<Axis> axes;
 
-  JobSpec(const Config& job, Topology nodes);
+  // A program may bring its own model.
+  JobSpec(const Config& job, Topology nodes, std::shared_ptr<Model> own_model = nullptr);
 
+  // The same for one process without any strategy.
+  JobSpec alone() const;
   DataNeeds needs() const;
   bool is_asynchronous() const { return !axes.empty() && axes[0].has(TRAINRUN_ASYNCHRONOUS); }
   // The whole model's forward graph for a micro-batch of `capacity` samples.

@@ -14,6 +14,14 @@ BatchSequence BatchSequence::once_through(const Dataset& dataset, std::int64_t b
           }};
 }
 
+BatchSequence BatchSequence::one_step(const Dataset& batch, std::int64_t step) {
+  return {&batch, 1,
+          [=, size = batch.size()](std::int64_t) {
+            return BatchRequest{step, 0, {0, size}};
+          },
+          false, true};
+}
+
 BatchSequence BatchSequence::for_training(const Data& data, std::int64_t batch_size, std::int64_t steps,
                                           std::int64_t steps_taken) {
   const auto request = [steps_taken, from_start = once_through(*data.train, batch_size).request](
@@ -25,7 +33,7 @@ BatchLoader::BatchLoader(const RankPlan& plan, BatchSequence sequence, const std
                          int threads)
     : plan_(plan), sequence_(std::move(sequence)) {
   for (std::byte* block : slots) slots_.push_back({{block}});
-  for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this] { work(); });
+  for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this, thread] { work(thread); });
 }
 
 BatchLoader::~BatchLoader() {
@@ -60,7 +68,7 @@ void BatchLoader::release() {
   freed_.notify_one();
 }
 
-void BatchLoader::work() {
+void BatchLoader::work(int thread) {
   std::unique_lock lock(mutex_);
   while (true) {
     freed_.wait(lock, [&] { return closing_ || claimed_ < released_ + std::ssize(slots_); });
@@ -68,6 +76,7 @@ void BatchLoader::work() {
     const std::int64_t index = claimed_++;
     Slot& slot = slots_[index % slots_.size()];
     lock.unlock();
+    slot.batch.thread = thread;
     try {
       assemble_batch(plan_, sequence_, index, slot.batch);
     } catch (...) {
@@ -81,6 +90,7 @@ void BatchLoader::work() {
 
 void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::int64_t index,
                     LoadedBatch& batch) {
+  batch.began = host_nanoseconds();
   const BatchRequest request = sequence.request(index);
   const Dataset& dataset = *sequence.dataset;
   const Loss& loss = plan.job().loss;
@@ -101,7 +111,7 @@ void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::in
   std::vector<std::byte> labels(label_bytes);
   for (std::int64_t position = 0; label_count > 0 && position < batch.samples; ++position) {
     if (sequence.training && !layout.in_team(position)) continue;
-    dataset.read_label(sample_at[position], labels.data());
+    if (loss.weighs_by_value(dataset)) dataset.read_label(sample_at[position], labels.data());
     loss.tally(labels.data(), label_count, batch.targets);
   }
 
@@ -113,9 +123,7 @@ void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::in
     std::byte* label = batch.block + block.labels(micro_batch);
     for (std::int64_t position = own.begin; position < own.end;
          ++position, input += input_bytes, label += label_bytes) {
-      const std::int64_t sample = sample_at[position];
-      dataset.read_input(sample, augmentation, input);
-      if (label_count > 0) dataset.read_label(sample, label);
+      dataset.read(sample_at[position], augmentation, input, label_count > 0 ? label : nullptr);
     }
     const std::int64_t padding = layout.capacity() - own.size();
     std::memset(input, 0, padding * input_bytes);
@@ -126,6 +134,7 @@ void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::in
                    .step = static_cast<std::int32_t>(request.step),
                    .loss_scale = batch.targets.weight > 0 ? static_cast<float>(1 / batch.targets.weight) : 0};
   }
+  batch.ended = host_nanoseconds();
 }
 
 }  // namespace trainrun

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/base/timing.h"
 #include "core/train/rank_plan.h"
 
 namespace trainrun {
@@ -27,6 +28,8 @@ struct BatchSequence {
 
   // Each sample once, in order.
   static BatchSequence once_through(const Dataset& dataset, std::int64_t batch_size);
+  // All of `batch`, to train on in that step.
+  static BatchSequence one_step(const Dataset& batch, std::int64_t step);
   // Epoch after epoch; the last batch of each may be short.
   static BatchSequence for_training(const Data& data, std::int64_t batch_size, std::int64_t steps,
                                     std::int64_t steps_taken = 0);
@@ -37,6 +40,9 @@ struct LoadedBatch {
   std::byte* block = nullptr;
   std::int64_t samples = 0;  // in the global batch
   TargetTally targets;       // likewise
+  // When it was assembled, and by which of the loader's threads.
+  std::int64_t began = 0, ended = 0;
+  int thread = 0;
 };
 
 // Fills `batch`, whose block is given, with batch `index` of the sequence.
@@ -67,7 +73,7 @@ class BatchLoader {
     std::exception_ptr failure;
   };
 
-  void work();
+  void work(int thread);
 
   const RankPlan& plan_;
   BatchSequence sequence_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/control/session.h"
+#include "core/train/training_job.h"
 
 namespace trainrun {
 
@@ -8,6 +8,6 @@ namespace trainrun {
 inline bool is_server(const Network& network) { return network.rank >= network.size(); }
 
 // A server's part of the job: the hook `serve` of its strategy.
-void serve(Session& session);
+void serve(Session& session, const TrainingJob& setup);
 
 }  // namespace trainrun

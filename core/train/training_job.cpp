@@ -10,9 +10,9 @@
 
 namespace trainrun {
 
-TrainingJob::TrainingJob(const Config& config, const Topology& topology)
-    : job(config, topology),
-      data(open_data(config["data"], job.needs())),
+TrainingJob::TrainingJob(const Config& config, const Topology& topology, const OwnParts& own)
+    : job(config, topology, own.model),
+      data(own.data ? own.data(job) : open_data(config["data"], job.needs())),
       sample(SampleSpec::of(*data.train)),
       steps_per_epoch(ceil_div(data.train->size(), job.settings.batch_size)),
       steps(job.settings.steps.value_or(job.settings.epochs * steps_per_epoch)),
@@ -21,9 +21,9 @@ TrainingJob::TrainingJob(const Config& config, const Topology& topology)
       weights(config["model"], *job.model, parameters, job.settings.seed) {
   job.check_labels(*data.train);
   if (data.eval) job.check_labels(*data.eval);
-  if (schedule.needs_evaluation() && !data.eval) {
-    config["optimizer"]["schedule"].fail(
-        "follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction'.");
+  if ((schedule.needs_evaluation() || job.settings.early_stop) && !data.eval) {
+    (job.settings.early_stop ? config["train"]["early_stop"] : config["optimizer"]["schedule"])
+        .fail("follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction'.");
   }
   if (schedule.needs_evaluation() && job.is_asynchronous()) {
     config["optimizer"]["schedule"].fail(
@@ -53,7 +53,8 @@ std::unique_ptr<Worker> TrainingJob::start_worker(const Network& network, const 
   const auto read_weights = [&](const Parameter& parameter, Range global, float* target) {
     weights.read(parameter, global, target);
   };
-  WorkerOptions options{true, data.eval != nullptr, network, resources, read_weights, checkpoints};
+  WorkerOptions options{
+      true, data.eval != nullptr || evaluates_on_request, network, resources, read_weights, checkpoints};
   if (job.topology.servers() > 0)
     options.serving = std::make_shared<Serving>(network, job.topology, steps, job.optimizer, checkpoints);
   if (job.is_asynchronous()) options.network = single_worker();

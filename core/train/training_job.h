@@ -9,6 +9,12 @@
 
 namespace trainrun {
 
+// What a program brings in place of the job's `model` and `data`. Either may be absent.
+struct OwnParts {
+  std::shared_ptr<Model> model;
+  std::function<Data(const JobSpec&)> data;
+};
+
 // A job with its data and weights opened and checked against the model.
 struct TrainingJob {
   JobSpec job;
@@ -19,8 +25,10 @@ struct TrainingJob {
   LrSchedule schedule;
   std::vector<Parameter> parameters;
   InitialWeights weights;
+  // Whether workers must be able to evaluate, even without data of the job's to do it on.
+  bool evaluates_on_request = false;
 
-  TrainingJob(const Config& config, const Topology& topology);
+  TrainingJob(const Config& config, const Topology& topology, const OwnParts& own = {});
 
   std::int64_t parameter_count() const { return count_weights(parameters); }
   bool evaluates_after(std::int64_t step) const;

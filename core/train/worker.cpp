@@ -6,6 +6,7 @@
 
 #include "core/base/activity.h"
 #include "core/runtime/backends.h"
+#include "core/runtime/step_trace.h"
 #include "core/serving/serving.h"
 #include "core/train/agreement.h"
 #include "core/train/worker_state.h"
@@ -27,8 +28,8 @@ void check_memory(const MemoryNeeds& needs, const Device& device, int rank) {
           : "Choose a strategy that splits the model over more workers, or freeze a part of it.");
 }
 
-bool is_replayable(const JobSpec& job) {
-  return job.settings.replay &&
+bool is_replayable(const JobSpec& job, const Program& program) {
+  return job.settings.replay && program.host_ops.empty() &&
          std::ranges::all_of(job.axes, [](const Axis& axis) { return axis.has(TRAINRUN_REPLAYABLE); });
 }
 
@@ -51,6 +52,7 @@ Worker::Worker(const JobSpec& job, const SampleSpec& sample, const WorkerOptions
   allocate();
   training_ ? start_training(options) : weights_->fill(options.weights);
   runtime_->compute().synchronize();
+  if (traced_steps_ > 0) clock_offset_ = clock_->measure_offset();
 }
 
 void Worker::start_training(const WorkerOptions& options) {
@@ -120,11 +122,16 @@ void Worker::allocate() {
   optimizer_.emplace(*runtime_, plan_.job().optimizer, *weights_, program, memory_.gradients, memory_.batch,
                      !strategies_update_);
   optimizer_->sparse().bind(memory_.row_lists);
-  train_executor_.emplace(*runtime_, program, memory_);
+  clock_.emplace(*runtime_, program, runtime_->network().size() == 1 && !serving_);
+  constexpr std::int64_t kMostTracedInstructions = 500'000;
+  traced_steps_ = std::min(plan_.job().settings.traced_steps,
+                           ceil_div(kMostTracedInstructions, std::ssize(program.instructions) + 1));
+  train_executor_.emplace(*runtime_, program, memory_, &*clock_);
   for (int slot = 0; slot <= steps_ahead(); ++slot) {
     pending_.push_back(
         {reinterpret_cast<StepTotals*>(runtime_->allocate(sizeof(StepTotals), MemoryKind::pinned)),
-         steps_ahead() > 0 ? runtime_->allocate(block_.bytes()) : nullptr, runtime_->device().make_event()});
+         steps_ahead() > 0 ? runtime_->allocate(block_.bytes()) : nullptr, runtime_->device().make_event(),
+         reinterpret_cast<std::int64_t*>(runtime_->allocate(clock_->capacity_bytes(), MemoryKind::pinned))});
   }
 }
 
@@ -173,6 +180,7 @@ std::unique_ptr<BatchLoader> Worker::evaluation_loader(BatchSequence sequence) {
 }
 
 void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, const Outlook& outlook) {
+  const bool is_traced = is_tracing();
   PendingStep& pending = pending_[begun_++ % pending_.size()];
   new (batch.block + BatchBlock::kOptimizerStep) OptimizerStep(plan_.job().optimizer.scalars(step, lr));
   new (batch.block + BatchBlock::kTotals) StepTotals();
@@ -190,11 +198,17 @@ void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, 
   step_resources_.what_follows = outlook.what_follows;
   if (serving_) {
     serving_->step = {sizeof(trainrun_step), step, batch.samples, lr};
+    const std::int64_t asked = host_nanoseconds();
     fetch_rows(TRAINRUN_FOR_TRAINING, batch, outlook.next);
+    pending.fetch_time = host_nanoseconds() - asked;
+    if (is_traced) pending.trace = {{"host", "fetch rows", asked, asked + pending.fetch_time}};
   }
   // The first step makes kernels and connections on the way, which a recording may not.
-  if (begun_ == 2 && is_replayable(plan_.job())) replay_step_ = compute.capture([this] { enqueue_step(); });
-  replay_step_ ? replay_step_() : enqueue_step();
+  if (begun_ == traced_steps_ + 2 && is_replayable(plan_.job(), training_->program))
+    replay_step_ = compute.capture([this] { enqueue_step(false); });
+  replay_step_ ? replay_step_() : enqueue_step(is_traced);
+  pending.marks = clock_->marks();
+  clock_->copy_times(pending.times);
   pending.plugin_metrics = step_resources_.metrics;
   // A replayed step calls no hook, so it repeats the metrics of the recorded one.
   if (!replay_step_) step_resources_.metrics.clear();
@@ -202,30 +216,54 @@ void Worker::begin_step(const LoadedBatch& batch, std::int64_t step, double lr, 
   compute.record(*pending.done);
 }
 
-void Worker::enqueue_step() {
+void Worker::enqueue_step(bool is_traced) {
+  clock_->begin(is_traced);
   train_executor_->enqueue([&](int bucket) {
     const auto& strategies = plan_.strategies();
     for (auto inner = strategies.rbegin(); inner != strategies.rend(); ++inner) {
       (*inner)->reduce(training_->program.buckets[bucket]);
     }
   });
-  optimizer_->sparse().merge();
+  optimizer_->sparse().merge(*clock_);
   if (!training_->counts_results)
     runtime_->compute().zero(memory_.batch + BatchBlock::kTotals, sizeof(StepTotals));
   update_from(0);
+  clock_->mark({});
   if (strategies_update_) weights_->round_masters();
+  clock_->end();
 }
 
 void Worker::update_from(std::size_t axis) {
-  if (axis == plan_.strategies().size()) return optimizer_->enqueue();
-  plan_.strategies()[axis]->update([this, axis] { update_from(axis + 1); });
+  if (axis == plan_.strategies().size()) return optimizer_->enqueue(*clock_);
+  Strategy& strategy = *plan_.strategies()[axis];
+  if (!strategy.updates()) return update_from(axis + 1);
+  // What a strategy does around the optimiser is the price of having several ranks.
+  constexpr Mark kOwnWork{"strategy's update", true};
+  clock_->mark(kOwnWork);
+  strategy.update([&] {
+    update_from(axis + 1);
+    clock_->mark(kOwnWork);
+  });
 }
 
 StepResult Worker::finish_step() {
   PendingStep& pending = pending_[finished_++ % pending_.size()];
   const activity::Wait wait([] { return "for its device"; });
   pending.done->synchronize();
-  return {pending.totals->loss, std::sqrt(pending.totals->squared_norm), std::move(pending.plugin_metrics)};
+  StepResult result{pending.totals->loss, std::sqrt(pending.totals->squared_norm),
+                    std::move(pending.plugin_metrics)};
+  for_each_span(pending.marks, pending.times, [&](const Mark& mark, std::int64_t begin, std::int64_t end) {
+    if (mark.lane != Mark::Lane::compute) return;
+    (mark.is_exposed ? result.time.communicating : result.time.computing) += end - begin;
+  });
+  result.time.communicating += pending.fetch_time;
+  result.idle_before = pending.times[0] - last_end_.value_or(pending.times[0]);
+  last_end_ = pending.times[pending.marks.size() - 1];
+  if (finished_ > traced_steps_) return result;
+  for (std::size_t index = 0; index < pending.marks.size(); ++index) pending.times[index] += clock_offset_;
+  result.trace = describe_step(training_->program, training_->schedule, pending.marks, pending.times);
+  result.trace.insert(result.trace.end(), pending.trace.begin(), pending.trace.end());
+  return result;
 }
 
 double Worker::compute_gradients(const LoadedBatch& batch) {
@@ -233,7 +271,7 @@ double Worker::compute_gradients(const LoadedBatch& batch) {
   new (batch.block + BatchBlock::kTotals) StepTotals();
   runtime_->compute().copy(memory_.batch, batch.block, block_.bytes());
   train_executor_->enqueue([](int /*bucket*/) {});
-  optimizer_->sparse().merge();
+  optimizer_->sparse().merge(*clock_);
   runtime_->download(&totals, memory_.batch + BatchBlock::kTotals, sizeof totals);
   return totals.loss;
 }
@@ -242,7 +280,7 @@ double Worker::apply_gradients(std::int64_t step, double lr) {
   StepTotals totals;
   const OptimizerStep scalars = plan_.job().optimizer.scalars(step, lr);
   runtime_->upload(memory_.batch + BatchBlock::kOptimizerStep, &scalars, sizeof scalars);
-  optimizer_->enqueue();
+  optimizer_->enqueue(*clock_);
   runtime_->download(&totals, memory_.batch + BatchBlock::kTotals, sizeof totals);
   return std::sqrt(totals.squared_norm);
 }

@@ -31,6 +31,11 @@ struct StepResult {
   double loss = 0;
   double grad_norm = 0;
   std::vector<std::pair<std::string, double>> plugin_metrics;
+  TimeSpent time;
+  // How long the device had stood still when the step began.
+  std::int64_t idle_before = 0;
+  // Empty unless the step was traced.
+  std::vector<TraceSpan> trace;
 };
 
 // What comes after a step.
@@ -70,6 +75,8 @@ class Worker {
   BatchAssignment next_batch();
   // Enqueues a step. On an asynchronous device, one more may be enqueued before it is finished.
   void begin_step(const LoadedBatch& batch, std::int64_t step, double lr, const Outlook& outlook = {});
+  // Whether the next step will be traced.
+  bool is_tracing() const { return begun_ < traced_steps_; }
   int steps_ahead() const { return runtime_->device().asynchronous() ? 1 : 0; }
   // Waits for the oldest step, after which its batch is free.
   StepResult finish_step();
@@ -86,7 +93,11 @@ class Worker {
     StepTotals* totals = nullptr;  // pinned
     std::byte* staging = nullptr;
     std::unique_ptr<Event> done;
+    std::int64_t* times = nullptr;  // pinned
     std::vector<std::pair<std::string, double>> plugin_metrics;
+    std::vector<Mark> marks;
+    std::int64_t fetch_time = 0;
+    std::vector<TraceSpan> trace;
   };
 
   void compile(const WorkerOptions& options);
@@ -96,7 +107,7 @@ class Worker {
   void join_servers();
   void fetch_rows(int purpose, const LoadedBatch& batch, const std::byte* next);
   void read_served_rows(int purpose, int index, Range elements, float* target);
-  void enqueue_step();
+  void enqueue_step(bool is_traced);
   void update_from(std::size_t axis);
 
   RankPlan plan_;
@@ -105,6 +116,9 @@ class Worker {
   std::optional<Pass> training_, evaluation_;
   std::optional<ParameterStore> weights_;
   ProgramMemory memory_;
+  std::optional<StepClock> clock_;
+  std::int64_t traced_steps_ = 0, clock_offset_ = 0;
+  std::optional<std::int64_t> last_end_;
   std::optional<Executor> train_executor_, eval_executor_;
   std::optional<Optimizer> optimizer_;
   bool strategies_update_ = false;

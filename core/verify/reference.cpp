@@ -6,21 +6,8 @@
 
 namespace trainrun {
 
-HostTensors collect(Worker& worker, Exported what) {
-  const std::vector<Parameter>& parameters = worker.weights().parameters();
-  HostTensors tensors(parameters.size());
-  gather_tensors(worker, what, Replicas::first, [&](int index, Range run, const float* values) {
-    tensors[index].resize(element_count(parameters[index].shape));
-    std::copy_n(values, run.size(), tensors[index].data() + run.begin);
-  });
-  return tensors;
-}
-
 Reference::Reference(const TrainingJob& setup, const BatchLayout& layout, const Resources& resources)
-    : job_(setup.job.config, setup.job.topology) {
-  job_.topology = {{TopologyNode{}}};
-  job_.axes.clear();
-  if (const auto table = job_.needs().table) *table = *setup.job.needs().table;
+    : job_(setup.job.alone()) {
   job_.settings.micro_batch_size = layout.round_size();
   for (const Parameter& parameter : setup.parameters) index_of_.emplace(parameter.name, index_of_.size());
   const auto zeros = [](const Parameter&, Range run, float* target) {

@@ -8,9 +8,6 @@
 
 namespace trainrun {
 
-// Whole tensors by parameter. A parameter without one has an empty vector.
-using HostTensors = std::vector<std::vector<float>>;
-
 // What one step makes of given weights.
 struct StepValues {
   double loss = 0;
@@ -40,8 +37,5 @@ class Reference {
   std::unique_ptr<BatchLoader> loader_;
   LoadedBatch batch_;
 };
-
-// On rank 0, the first replica's tensors. All ranks take part.
-HostTensors collect(Worker& worker, Exported what);
 
 }  // namespace trainrun

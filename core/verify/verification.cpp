@@ -6,8 +6,8 @@
 #include "core/base/error.h"
 #include "core/io/atomic_file.h"
 #include "core/serving/serving.h"
+#include "core/train/job_check.h"
 #include "core/train/remarks.h"
-#include "core/train/trainer.h"
 #include "core/verify/comparison.h"
 
 namespace trainrun {

@@ -46,6 +46,8 @@ using Registry = std::map<std::string, Routine (*)(const KernelSpec&)>;
 void add_algebra_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_batch_norm_kernels(Registry& registry);
+void add_clock_kernel(Registry& registry);
+void add_compression_kernels(Registry& registry);
 void add_convolution_kernels(Registry& registry);
 void add_elementwise_kernels(Registry& registry);
 void add_layout_kernels(Registry& registry);

@@ -58,7 +58,7 @@ target_compile_options(backend_cuda PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${TRAINRUN_WERROR}>>:-Werror=all-warnings>")
 set_target_properties(backend_cuda PROPERTIES
   PREFIX "" OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY ${TRAINRUN_BACKEND_DIR}
-  BUILD_RPATH "$ORIGIN/../runtime"
+  BUILD_RPATH "$ORIGIN/../runtime" INSTALL_RPATH "$ORIGIN/../runtime" INSTALL_RPATH_USE_LINK_PATH ON
   CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
 set_source_files_properties(nvidia/accelerator.cpp PROPERTIES
   COMPILE_DEFINITIONS TRAINRUN_OLDEST_ARCHITECTURE=${oldest_architecture})

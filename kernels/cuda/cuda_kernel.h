@@ -75,6 +75,8 @@ Routine unprepared(const KernelSpec& /*spec*/, Platform& /*platform*/) {
 void add_algebra_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_batch_norm_kernels(Registry& registry);
+void add_clock_kernel(Registry& registry);
+void add_compression_kernels(Registry& registry);
 void add_convolution_kernels(Registry& registry);
 void add_elementwise_kernels(Registry& registry);
 void add_embedding_kernels(Registry& registry);
@@ -93,6 +95,7 @@ class CudaKernel final : public Kernel {
  public:
   CudaKernel(KernelSpec spec, Platform& platform);
 
+  const KernelSpec& spec() const { return spec_; }
   std::size_t workspace_bytes() const override { return routine_.workspace_bytes; }
   void run(void* const* buffers, StreamHandle stream) const { routine_.run({spec_, buffers, stream}); }
   // As a step of another kernel.

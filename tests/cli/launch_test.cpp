@@ -9,6 +9,7 @@
 #include "cli/launch/placement.h"
 #include "cli/launch/shipment.h"
 #include "cli/system/files.h"
+#include "core/base/cores.h"
 #include "tests/support/files.h"
 
 namespace trainrun {

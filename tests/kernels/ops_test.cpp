@@ -11,18 +11,24 @@ const std::vector<OpCase>& cases_in(DType precision) {
   static std::map<DType, std::vector<OpCase>> made;
   if (!made.contains(precision)) {
     CaseTable table(precision, tested_backend() != "emulated");
-    for (const auto add : {add_algebra_cases, add_elementwise_cases, add_image_cases, add_loss_cases,
-                           add_matrix_cases, add_sequence_cases})
+    for (const auto add : {add_algebra_cases, add_compression_cases, add_elementwise_cases, add_image_cases,
+                           add_loss_cases, add_matrix_cases, add_sequence_cases})
       add(table);
     made[precision] = std::move(table.cases);
   }
   return made[precision];
 }
 
+std::vector<std::string> repeatable_kernels() {
+  std::vector<std::string> names = cpu::kernel_names();
+  std::erase(names, "clock");
+  return names;
+}
+
 class EachKernel : public ::testing::TestWithParam<std::string> {};
 
 // Over the CPU's own list, so a kernel that is added there fails here until it has cases and a CUDA twin.
-INSTANTIATE_TEST_SUITE_P(, EachKernel, ::testing::ValuesIn(cpu::kernel_names()),
+INSTANTIATE_TEST_SUITE_P(, EachKernel, ::testing::ValuesIn(repeatable_kernels()),
                          [](const auto& each) { return each.param; });
 
 TEST_P(EachKernel, AgreesWithTheCpu) {

@@ -127,7 +127,8 @@ TEST(Training, FusedAttentionTracksTheCpu) {
 TEST(Training, TooLittleMemoryIsReportedBeforeTheFirstStep) {
   const JobResult result =
       TinyJob(TinyModel::mlp)
-          .run(on_device({"model.layers=[{linear: 1000000}, {linear: 1000000}, {linear: 5}]"}));
+          .run(on_device(
+              {"model.layers=[{linear: 1000000}, {linear: 1000000}, {linear: 5}]", "checkpoint=false"}));
   EXPECT_EQ(result.process.status, 2);
   EXPECT_THAT(result.process.err,
               ::testing::ContainsRegex("needs [0-9]+ MiB on its device and [0-9]+ MiB are free"));
@@ -159,6 +160,14 @@ TEST_P(EachStrategy, MatchesTheSameLayoutOnTheCpu) {
   };
   // A strategy that needs a server refuses the job without one.
   expect_the_cpus_results(job, layout(job.run(layout(0)).process.status == 2 ? 1 : 0));
+}
+
+TEST(TwoRanks, MatchTheCpuUnderTheExampleStrategies) {
+  TinyJob job(TinyModel::mlp);
+  for (const char* name : {"top_k", "power_sgd", "gossip"}) {
+    const std::string file = build_dir() / "examples" / (std::string(name) + ".so");
+    expect_the_cpus_results(job, shortened(TinyModel::mlp, {"strategy=" + file, two_workers(0)}));
+  }
 }
 
 TEST(TwoRanks, MatchTheCpuOnASparseTable) {

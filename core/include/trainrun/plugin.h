@@ -127,6 +127,22 @@ typedef struct trainrun_host {
    * plugin's own memory. A job that resumes in the same layout puts it back after `start`. */
   void (*keep)(trainrun_context*, const char* name, trainrun_tensor);
   void (*keep_bytes)(trainrun_context*, const char* name, void* bytes, size_t count);
+
+  /* In [0, 1). It depends on the job's seed, the axis and `index` alone, so all ranks draw the same. */
+  double (*random)(trainrun_context*, uint64_t index);
+  /* These four are enqueued, and work in fp32.
+   * target[rows, columns] = a[rows, depth] b[depth, columns], all row-major; a transposed operand is stored
+   * with its two sizes swapped. Each must start where a weight, a gradient or an allocation does, or a
+   * multiple of 4 elements after it. */
+  void (*matmul)(trainrun_context*, trainrun_tensor target, trainrun_tensor a, trainrun_tensor b,
+                 int64_t rows, int32_t transpose_a, int32_t transpose_b);
+  /* In place, by Gram-Schmidt. A row that depends on the ones before it becomes zero. */
+  void (*orthonormalize)(trainrun_context*, trainrun_tensor matrix, int64_t rows);
+  /* Fills `values` with the elements of largest magnitude, and `places` (I32) with where they are. */
+  void (*top_k)(trainrun_context*, trainrun_tensor values, trainrun_tensor places, trainrun_tensor source);
+  /* target[places[i]] += factor values[i]. The places must differ from each other. */
+  void (*add_at)(trainrun_context*, trainrun_tensor target, trainrun_tensor places, double factor,
+                 trainrun_tensor values);
 } trainrun_host;
 
 enum { TRAINRUN_NEXT_STEP = 0, TRAINRUN_EVALUATION = 1, TRAINRUN_END = 2 };

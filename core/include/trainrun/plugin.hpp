@@ -129,6 +129,16 @@ class Context {
     call(host->combine, target, a_factor, a, b_factor, b);
   }
   void scale(Tensor tensor, double factor) { combine(tensor, factor, tensor, 0, tensor); }
+  void matmul(Tensor target, Tensor a, Tensor b, std::int64_t rows, bool transpose_a = false,
+              bool transpose_b = false) {
+    call(host->matmul, target, a, b, rows, transpose_a, transpose_b);
+  }
+  void orthonormalize(Tensor matrix, std::int64_t rows) { call(host->orthonormalize, matrix, rows); }
+  void top_k(Tensor values, Tensor places, Tensor source) { call(host->top_k, values, places, source); }
+  void add_at(Tensor target, Tensor places, double factor, Tensor values) {
+    call(host->add_at, target, places, factor, values);
+  }
+  double random(std::uint64_t index) const { return call(host->random, index); }
 
   void metric(const char* name, double value) { call(host->metric, name, value); }
   void next_update() { call(host->next_update); }

@@ -1,3 +1,5 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include <exception>
 #include <mutex>
 
@@ -80,6 +82,15 @@ class CudaEvent final : public Event {
   cudaEvent_t handle_ = nullptr;
 };
 
+// For Nsight Systems. It costs next to nothing while no profiler listens.
+class ProfilerRange {
+ public:
+  explicit ProfilerRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { nvtxRangePop(); }
+};
+
 class CudaStream final : public Stream {
  public:
   CudaStream(std::shared_ptr<Gpu> gpu, StreamUse use) : gpu_(std::move(gpu)) {
@@ -115,7 +126,9 @@ class CudaStream final : public Stream {
   }
 
   void launch(Kernel& kernel, void* const* buffers) override {
-    static_cast<CudaKernel&>(kernel).run(buffers, handle());
+    const auto& routine = static_cast<CudaKernel&>(kernel);
+    const ProfilerRange range(routine.spec().name);
+    routine.run(buffers, handle());
     check(cudaGetLastError(), "to launch a kernel");
   }
 

@@ -25,6 +25,12 @@ __device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
 #endif
 }
 
+__device__ __forceinline__ std::int64_t nanoseconds_now() {
+  std::int64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 __device__ __forceinline__ float rough_exp(float x) { return __expf(x); }
 __device__ __forceinline__ float rough_inverse(float x) { return __fdividef(1, x); }
 

@@ -69,6 +69,7 @@ INSTANTIATE_TEST_SUITE_P(
                       Layout{"tensor_parallel", "tensor_parallel", "workers: 2"},
                       Layout{"zero1_pipeline", "[zero, {name: pipeline, size: 2, micro_batches: 2}]",
                              "workers: 4"},
+                      Layout{"ps", "ps", "workers: 1, servers: 1", "workers: 1, servers: 1"},
                       Layout{"local_sgd", "{name: local_sgd, period: 7, outer_momentum: 0.5}", "workers: 2"}),
     [](const auto& test) { return test.param.name; });
 

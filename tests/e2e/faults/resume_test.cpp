@@ -88,7 +88,7 @@ TEST(Resume, GoesThroughSeveralLayoutsAndForLonger) {
   TinyJob job(TinyModel::llama);
   const fs::path run = job.run({on_nodes({8}), kMesh, "train.steps=4", "train.eval_every=2"}).folder;
   EXPECT_EQ(resume(run, {on_nodes({3}), "strategy=allreduce", "train.steps=6"}).process.status, 0);
-  EXPECT_TRUE(matches(resume(run, {on_nodes({2}), "strategy=zero", "train.epochs=2"}),
+  EXPECT_TRUE(matches(resume(run, {"nodes=[{workers: 2, servers: 2}]", "strategy=ps", "train.epochs=2"}),
                       job.run({"train.eval_every=2"})));
 }
 

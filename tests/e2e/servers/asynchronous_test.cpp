@@ -56,12 +56,24 @@ train: {{batch_size: 2, threads: 1}}
     return run_job(folder_ / "job.yml", overrides, folder_ / fmt::format("run{}", ++runs_));
   }
 
-  // Starts a job whose ranks this test can find, and waits until it trains.
+  // Starts a job whose ranks this test can find, and waits until it trains. A whole job takes less time than
+  // the first report of a step does, so a server runs only in short bursts, and then stays stopped until
+  // go_on().
   void launch(Overrides overrides) {
     overrides.push_back("output=" + output().string());
     launcher_.emplace(trainrun_command(job_arguments(folder_ / "job.yml", overrides)),
                       ProcessOptions{.environment = {{"TEST_JOB", folder_.path()}}});
-    ASSERT_TRUE(eventually([&] { return !metric("step").empty(); })) << launcher_->err();
+    ASSERT_TRUE(eventually([&] { return (held_ = signal("TRAINRUN_ROLE=server", SIGSTOP)) != 0; }));
+    ASSERT_TRUE(eventually([&] {
+      go_on();
+      std::this_thread::sleep_for(1ms);
+      ::kill(held_, SIGSTOP);
+      std::this_thread::sleep_for(10ms);
+      return !metric("step").empty();
+    })) << launcher_->err();
+  }
+  void go_on() const {
+    if (held_ != 0) ::kill(held_, SIGCONT);
   }
   fs::path output() const { return folder_ / "output"; }
   std::vector<double> metric(const std::string& field) const { return step_metric(output(), field); }
@@ -81,6 +93,12 @@ train: {{batch_size: 2, threads: 1}}
     const pid_t pid = process_with(variable);
     if (pid != 0) ::kill(pid, number);
     return pid;
+  }
+  void await_successor(const std::string& variable, pid_t killed) const {
+    ASSERT_TRUE(eventually([&] {
+      const pid_t now = process_with(variable);
+      return now != 0 && now != killed;
+    }));
   }
 
   // How many steps of `rate` each row has taken.
@@ -107,6 +125,7 @@ train: {{batch_size: 2, threads: 1}}
   TempDir folder_;
   std::vector<float> start_;
   std::optional<Process> launcher_;
+  pid_t held_ = 0;
   int runs_ = 0;
 };
 
@@ -118,6 +137,7 @@ TEST_F(RowsJob, SspNeverExceedsItsBoundAndASlowWorkerTakesFewerBatches) {
   const auto undelayed = std::ssize(metric("step"));
   for (const pid_t slow = process_with("RANK=1"); slow != 0 && is_running(slow);) {
     ::kill(slow, SIGSTOP);
+    go_on();
     std::this_thread::sleep_for(150ms);
     ::kill(slow, SIGCONT);
     std::this_thread::sleep_for(10ms);
@@ -148,8 +168,8 @@ TEST_F(RowsJob, AspGoesOnWithoutAKilledWorkerAndItsReplacementRejoins) {
   launch({"nodes=[{workers: 1, servers: 1}, {workers: 1, servers: 1}]", "strategy={name: ps, sync: asp}"});
   // With rank 0 held up, only the replacement can make progress.
   signal("RANK=0", SIGSTOP);
-  const pid_t killed = signal("RANK=1", SIGKILL);
-  ASSERT_TRUE(eventually([&] { return process_with("RANK=1") != 0 && process_with("RANK=1") != killed; }));
+  await_successor("RANK=1", signal("RANK=1", SIGKILL));
+  go_on();
   // The replacement takes over what rank 0 holds too, and so finishes the job.
   EXPECT_TRUE(eventually([&] { return metric("step").size() == kSamples / 2; }));
   signal("RANK=0", SIGCONT);
@@ -162,14 +182,13 @@ TEST_F(RowsJob, AspGoesOnWithoutAKilledWorkerAndItsReplacementRejoins) {
 TEST_F(RowsJob, AspOutlivesRankZeroAndAWorkerThatStaysDead) {
   launch({"nodes=[{workers: 3, servers: 1}]", "strategy={name: ps, sync: asp, push_every: 3, cache: 0.1}",
           "optimizer.lr=0.75", "train.batch_size=2"});
-  signal("TRAINRUN_ROLE=server", SIGSTOP);
   signal("RANK=0", SIGKILL);
   pid_t killed = 0;
   for (int life = 0; life < 4; ++life) {
-    ASSERT_TRUE(eventually([&] { return process_with("RANK=2") != 0 && process_with("RANK=2") != killed; }));
+    await_successor("RANK=2", killed);
     killed = signal("RANK=2", SIGKILL);
   }
-  signal("TRAINRUN_ROLE=server", SIGCONT);
+  go_on();
   expect_each_sample_used_once();
   EXPECT_EQ(nlohmann::json::parse(read_text(output() / "summary.json")).at("restarts"), 4);
 }
@@ -178,13 +197,12 @@ TEST_F(RowsJob, AspOutlivesAHostOfWorkers) {
   const SshServer host;
   launch({fmt::format("nodes=[{{workers: 1, servers: 1}}, {}]", host.node("workers: 2, env: {TEST_JOB: }")),
           "launch.ssh_config=/dev/null", "strategy={name: ps, sync: asp}"});
-  signal("TRAINRUN_ROLE=server", SIGSTOP);
   ASSERT_TRUE(eventually([&] { return process_with("RANK=1") != 0; }));
   const std::string status = read_text(fmt::format("/proc/{}/status", process_with("RANK=1")));
   const pid_t agent = std::stoi(status.substr(status.find("PPid:") + 5));
   ASSERT_GT(agent, 1);
   ::kill(agent, SIGKILL);
-  signal("TRAINRUN_ROLE=server", SIGCONT);
+  go_on();
   expect_each_sample_used_once();
   EXPECT_THAT(launcher_->err(), HasSubstr("The other workers go on."));
 }
@@ -195,6 +213,7 @@ TEST_F(RowsJob, ADeadServerOrADeadSynchronousWorkerEndsTheJob) {
     launch({"nodes=[{workers: 2, servers: 1}]", fmt::format("strategy={{name: ps, sync: {}}}", sync),
             "train.epochs=1000"});
     signal(victim, SIGKILL);
+    go_on();
     const ProcessResult result = launcher_->wait();
     EXPECT_EQ(result.status, 128 + SIGKILL) << result;
     EXPECT_THAT(result.err, ::testing::ContainsRegex("(server 0|rank 1) .* was killed by signal 9"));
@@ -206,6 +225,7 @@ TEST_F(RowsJob, ASignalSavesTheServersAndStops) {
     fs::remove_all(output());
     launch({"nodes=[{workers: 2, servers: 2}]", fmt::format("strategy={{name: ps, sync: {}}}", sync),
             "train.epochs=1000"});
+    go_on();
     launcher_->signal(SIGTERM);
     const ProcessResult result = launcher_->wait();
     EXPECT_EQ(result.status, 128 + SIGTERM) << result;

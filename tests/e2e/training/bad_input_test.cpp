@@ -45,9 +45,10 @@ TEST(BadJob, AKeyIsNamedWithItsPlaceAndASuggestion) {
 
 TEST(BadJob, AModelTooLargeForTheDeviceIsNeverAllocated) {
   TinyJob job(TinyModel::mlp);
-  EXPECT_TRUE(
-      fails_with(job.run({"model.layers=[{linear: 2000000}, {linear: 2000000}, {linear: 5}]"}).process, 2,
-                 {"MiB are free"}));
+  EXPECT_TRUE(fails_with(
+      job.run({"model.layers=[{linear: 2000000}, {linear: 2000000}, {linear: 5}]", "checkpoint=false"})
+          .process,
+      2, {"MiB are free"}));
   EXPECT_TRUE(
       refused(job, {"model.layers=[{linear: 2000000000}, {linear: 2000000000}]"}, {"past the limit"}));
 }

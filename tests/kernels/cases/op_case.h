@@ -85,6 +85,7 @@ inline Operand totals(double loss, double squared_norm) {
 Operands run_on_cpu(const OpCase& forward);
 
 void add_algebra_cases(CaseTable& table);
+void add_compression_cases(CaseTable& table);
 void add_elementwise_cases(CaseTable& table);
 void add_image_cases(CaseTable& table);
 void add_loss_cases(CaseTable& table);

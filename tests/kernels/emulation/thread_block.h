@@ -4,6 +4,7 @@
 // block's threads are fibers that take turns at barriers and shuffles.
 
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -63,6 +64,11 @@ void start_grid(void* /*stream*/, unsigned blocks, unsigned threads, void (*kern
 
 inline std::uint32_t round_pair(float low, float high) {
   return to_bfloat16(low).bits | static_cast<std::uint32_t>(to_bfloat16(high).bits) << 16;
+}
+
+// A GPU's clock does not start where the host's does.
+inline std::int64_t nanoseconds_now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 inline float rough_exp(float x) { return std::exp(x); }

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "core/checkpoint/manifest.h"
-#include "core/control/session.h"
 #include "core/job/config.h"
 #include "core/job/topology.h"
 
@@ -25,13 +24,14 @@ struct CheckedJob {
 // Reads those keys, opens the data, the weights and the plugins and builds the model's graph, so that any
 // fault in them is an InputError before a process starts. Fills in every default, and settles `device` unless
 // other machines have the devices.
-// Returns a line that says what will be trained, and how.
 CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
+
+// As much of that as can be done for a program, which may bring its own model, data and settings.
+void check_program_job(const Config& job, const Topology& topology, bool devices_are_here);
+// Only `device`. Returns what to tell the user about it.
+std::string check_device(const Config& job, const Topology& topology, bool devices_are_here);
 
 // Whether the job's workers each take their own batches, so that it can go on without some of them.
 bool is_asynchronous(const Config& job, const Topology& topology);
-
-// This rank's part of the job, from the first step to the exported model.
-void train(Session& session);
 
 }  // namespace trainrun

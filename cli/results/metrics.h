@@ -2,19 +2,19 @@
 
 #include <optional>
 
-#include "cli/system/files.h"
+#include "cli/results/event_file.h"
 #include "core/control/messages.h"
 
 namespace trainrun {
 
-// Writes metrics.jsonl as reports arrive, and summary.json from them.
+// Writes metrics.jsonl and TensorBoard's events as reports arrive, and summary.json from them.
 class Metrics {
  public:
   // Keeps what the file says about the steps up to `resumed_step`.
   Metrics(const std::filesystem::path& folder, std::int64_t resumed_step);
 
   void record(const std::vector<Report>& reports);
-  void write_summary(double peak_rss_mib, int restarts);
+  void write_summary(double peak_rss_mib, int restarts, const TimeSpent& time);
   double samples_per_second() const;
   std::int64_t steps() const { return steps_; }
 
@@ -23,6 +23,7 @@ class Metrics {
 
   std::filesystem::path folder_;
   OutputFile file_;
+  EventFile events_;
   std::int64_t steps_ = 0;
   std::int64_t samples_ = 0;
   double total_ms_ = 0;

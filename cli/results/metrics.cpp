@@ -1,4 +1,4 @@
-#include "cli/launch/metrics.h"
+#include "cli/results/metrics.h"
 
 #include <algorithm>
 #include <cmath>
@@ -52,7 +52,10 @@ double median(std::vector<float>& values) {
 }  // namespace
 
 Metrics::Metrics(const std::filesystem::path& folder, std::int64_t resumed_step)
-    : folder_(folder), file_(OutputFile::appending(folder / kFile)), steps_(resumed_step) {
+    : folder_(folder),
+      file_(OutputFile::appending(folder / kFile)),
+      events_(folder, resumed_step),
+      steps_(resumed_step) {
   rewind(resumed_step);
 }
 
@@ -77,26 +80,35 @@ void Metrics::rewind(std::int64_t step) {
 
 void Metrics::record(const std::vector<Report>& reports) {
   std::string lines;
+  const auto add = [&](const std::string& prefix, std::int64_t step, const Json& json) {
+    lines += line_of(json);
+    EventFile::Scalars scalars;
+    for (const auto& [name, value] : json.items()) {
+      if (value.is_number_float()) scalars.emplace_back(prefix + name, value.get<float>());
+    }
+    events_.add(step, scalars);
+  };
   for (const Report& report : reports) {
     if (report.step) {
-      lines += line_of(to_json(*report.step));
+      add("train/", report.step->step, to_json(*report.step));
       steps_ = report.step->step;
       samples_ += report.step->samples;
       total_ms_ += report.step->step_ms;
       step_ms_.push_back(static_cast<float>(report.step->step_ms));
     } else if (report.eval) {
-      lines += line_of(to_json(*report.eval));
+      add("eval/", report.eval->step, to_json(*report.eval));
       last_eval_ = report.eval;
     }
   }
   file_.write(lines);
+  events_.flush();
 }
 
 double Metrics::samples_per_second() const {
   return total_ms_ > 0 ? 1000 * static_cast<double>(samples_) / total_ms_ : 0;
 }
 
-void Metrics::write_summary(double peak_rss_mib, int restarts) {
+void Metrics::write_summary(double peak_rss_mib, int restarts, const TimeSpent& time) {
   Json summary;
   // A finished run that is resumed takes no step, and keeps its figures.
   if (total_ms_ == 0 && steps_ > 0 && std::filesystem::exists(folder_ / "summary.json")) {
@@ -109,6 +121,15 @@ void Metrics::write_summary(double peak_rss_mib, int restarts) {
   summary["median_step_ms"] = to_microseconds(median(step_ms_));
   summary["peak_rss_mib"] = peak_rss_mib;
   summary["restarts"] = restarts;
+  summary["time_shares"] = nullptr;
+  if (time.total() > 0) {
+    const auto share = [&](std::int64_t part) {
+      return std::round(1e4 * static_cast<double>(part) / static_cast<double>(time.total())) / 1e4;
+    };
+    summary["time_shares"] = {{"compute", share(time.computing)},
+                              {"communication", share(time.communicating)},
+                              {"data", share(time.loading)}};
+  }
   summary["eval"] = nullptr;
   if (last_eval_) {
     summary["eval"] = to_json(*last_eval_);

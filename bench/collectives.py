@@ -1,0 +1,69 @@
+"""The measurements of bench/collectives. The argument, if any, is the topology of the two linked hosts."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from contenders import ROOT
+from workloads import WORKLOADS
+
+ROUNDS = 7
+LINK_BYTES_A_SECOND = 125e6
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run([*map(str, command)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def trainrun(*arguments: object) -> str:
+    return output_of(ROOT / "build/bin/trainrun", *arguments, "--set", "device=cpu", "--set", "train.threads=1")
+
+
+def our_microseconds(size: int, *topology: object) -> float:
+    table = trainrun("bench-comm", *topology, "--min-bytes", size, "--max-bytes", size)
+    return float(table.splitlines()[-1].split()[1])
+
+
+def against_open_mpi() -> None:
+    for size in (4 << 10, 1 << 20, 64 << 20):
+        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "0", "-n", 2]
+        peer = [*mpirun, ROOT / "build/bench/mpi_all_reduce", size]
+        pairs = [(our_microseconds(size, "-w", 2), float(output_of(*peer).split()[1])) for _ in range(ROUNDS)]
+        print(
+            f"{size:>9} bytes: trainrun {median(a for a, _ in pairs):.1f} us, "
+            f"Open MPI {median(b for _, b in pairs):.1f} us, {median(b / a for a, b in pairs):.2f}x the speed"
+        )
+
+
+def over_a_link(nodes: Path, folder: Path) -> None:
+    size = 64 << 20
+    rate = size / our_microseconds(size, "-c", nodes) * 1e6
+    print(f"all-reduce of 64 MiB: {rate * 8e-6:.0f} Mbit/s, {rate / LINK_BYTES_A_SECOND:.0%} of the link's rate")
+
+    workload = WORKLOADS["gpt-mini"]
+    job = folder / "job.yml"
+    job.write_text(json.dumps(workload.job(workload.write_data(folder))))
+    gradient_bytes = 4 * json.loads(trainrun("plan", "--json", "-c", job))["parameters"]
+
+    def step_ms(*topology: object) -> float:
+        output = f"output={folder / 'run'}"
+        trainrun("-c", job, *topology, "--overwrite", "--set", output, "--set", "train={batch_size: 6, steps: 20}")
+        return float(json.loads((folder / "run/summary.json").read_text())["median_step_ms"])
+
+    rounds = [
+        (step_ms("-w", 2), our_microseconds(gradient_bytes, "-c", nodes) / 1000, step_ms("-c", nodes))
+        for _ in range(ROUNDS)
+    ]
+    computing, communicating, both = (median(column) for column in zip(*rounds, strict=True))
+    print(
+        f"gpt-mini, batch 6: {computing:.0f} ms a step on one host, {communicating:.0f} ms to sum the gradients "
+        f"over the link, {both:.0f} ms a step over it; {median((a + b - c) / b for a, b, c in rounds):.0%} is hidden"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        over_a_link(Path(sys.argv[1]), Path(scratch)) if len(sys.argv) > 1 else against_open_mpi()

@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/results/chart.h"
+#include "core/base/error.h"
+#include "core/io/atomic_file.h"
+
+namespace trainrun {
+namespace {
+
+using Runs = std::vector<RunRecord>;
+
+constexpr const char* kHead = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>trainrun report</title><style>
+:root { color-scheme: light dark }
+body { font: 15px/1.4 system-ui, sans-serif; max-width: 1200px; margin: 2em auto; padding: 0 1em }
+.runs { overflow-x: auto }
+table { border-collapse: collapse; width: 100% }
+th, td { padding: .4em .6em; border-bottom: 1px solid #8884; text-align: right; font-variant-numeric: tabular-nums }
+.text { text-align: left; overflow-wrap: anywhere; min-width: 9em }
+.sample { width: 28px; margin-right: .5em }
+.shares { display: flex; min-width: 200px; color: white; font-size: 12px; text-align: center }
+.shares span { overflow: hidden; white-space: nowrap }
+.key span { padding: 0 .4em; color: white; font-weight: normal }
+.compute { background: #3b6a8f } .communication { background: #b4531a } .data { background: #4f7a3a }
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); gap: 1.5em; margin-top: 2em }
+figure { margin: 0 } figcaption { font-weight: 600 }
+text { font-size: 12px; fill: currentColor; opacity: .75 }
+.grid { stroke: #8883 } .line { fill: none; stroke-width: 1.7 }
+.dots { stroke-width: 6; stroke-linecap: round; stroke-dasharray: none }
+</style></head><body><h1>trainrun report</h1>
+<div class="runs"><table><tr><th class="text">run<th class="text">layout<th>steps<th>samples/s<th>median step, ms
+<th>peak MiB<th>eval loss<th>accuracy<th class="key"><span class="compute">compute</span>
+<span class="communication">communication</span> <span class="data">data</span>
+)";
+
+std::string as_html(std::string_view text) {
+  std::string html;
+  for (const char letter : text) {
+    const bool is_markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
+    html += is_markup ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
+  }
+  return html;
+}
+
+std::string cell(std::optional<double> value, int decimals, const char* unit = "") {
+  return value ? fmt::format("<td>{:.{}f}{}", *value, decimals, unit) : "<td>";
+}
+
+std::string table_row(const RunRecord& run, std::size_t index) {
+  const auto last = [&](const char* key, double Point::*part, double factor = 1) {
+    return run.curve(key).empty() ? std::nullopt : std::optional(factor * run.curve(key).back().*part);
+  };
+  std::string shares;
+  for (const std::string part : {"compute", "communication", "data"}) {
+    const double percent = 100 * run.figure("time_shares." + part).value_or(0);
+    if (percent <= 0) continue;
+    shares += fmt::format(R"(<span class="{0}" style="width:{1:.2f}%" title="{0}: {1:.1f}%">{2}</span>)",
+                          part, percent, percent >= 12 ? fmt::format("{:.0f}%", percent) : "");
+  }
+  return fmt::format(
+      R"(<tr><td class="text">{}{}<td class="text">{}{}{}{}{}{}{}<td><div class="shares">{}</div>{})"
+      "\n",
+      line_sample(index), as_html(run.name), as_html(run.layout), cell(last("step.loss", &Point::x), 0),
+      cell(run.figure("samples_per_second"), 1), cell(run.figure("median_step_ms"), 2),
+      cell(run.figure("peak_rss_mib"), 0), cell(last("eval.loss", &Point::y), 4),
+      cell(last("eval.accuracy", &Point::y, 100), 2, "%"), shares, run.summary.empty() ? "not finished" : "");
+}
+
+Curve loss_by_time(const RunRecord& run) {
+  Curve losses = run.curve("step.loss");
+  const Curve& times = run.curve("step.step_ms");
+  losses.resize(std::min(losses.size(), times.size()));
+  double seconds = 0;
+  for (std::size_t at = 0; at < losses.size(); ++at) losses[at].x = seconds += times[at].y / 1000;
+  return thinned(losses);
+}
+
+Curve steps_a_second(const RunRecord& run) {
+  Curve rates = thinned(run.curve("step.step_ms"));
+  std::erase_if(rates, [](const Point& point) { return point.y < 1e-6; });
+  for (Point& point : rates) point.y = 1000 / point.y;
+  return rates;
+}
+
+std::string page_of(const Runs& runs) {
+  std::string page = kHead;
+  for (std::size_t index = 0; index < runs.size(); ++index) page += table_row(runs[index], index);
+  page += "</table></div>\n<div class=\"charts\">\n";
+  const auto add_chart = [&](const char* title, const char* x_label, const auto& curve_of) {
+    std::vector<Curve> curves(runs.size());
+    std::ranges::transform(runs, curves.begin(), curve_of);
+    page += line_chart(title, x_label, curves);
+  };
+  const auto metric = [](const char* key) {
+    return [key](const RunRecord& run) { return thinned(run.curve(key)); };
+  };
+  add_chart("Training loss", "step", metric("step.loss"));
+  add_chart("Training loss by time", "seconds spent in steps", loss_by_time);
+  add_chart("Evaluation loss", "step", metric("eval.loss"));
+  add_chart("Evaluation accuracy", "step", metric("eval.accuracy"));
+  add_chart("Evaluation AUC", "step", metric("eval.auc"));
+  add_chart("Throughput, in steps a second", "step", steps_a_second);
+  return page + "</div></body></html>\n";
+}
+
+}  // namespace
+
+int report_command(const Arguments& arguments) {
+  std::vector<std::string> folders;
+  std::string output = "report.html";
+  Options options("trainrun report", "Writes one HTML page with the curves, speed and time shares of runs.");
+  options.add("RUN", "FOLDER", folders, "Output folders of jobs, finished or not");
+  options.require();
+  options.add("-o,--output", "FILE", output, "The page (report.html); it is replaced if it exists");
+  if (!options.parse(arguments)) return 0;
+  if (!output.ends_with(".html")) throw InputError("--output must end in .html, and is '{}'.", output);
+  if (folders.size() > kMostCurves)
+    throw InputError("a page shows at most {} runs, not {}. Write several.", kMostCurves, folders.size());
+  write_file_atomically(output, page_of(Runs(folders.begin(), folders.end())));
+  console::note(fmt::format("Wrote {}.", output));
+  return 0;
+}
+
+}  // namespace trainrun

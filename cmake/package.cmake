@@ -1,0 +1,43 @@
+# What `cmake --install` and CPack put where. The program finds its modules in ../lib, wherever the tree is moved.
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
+install(TARGETS trainrun trainrun_api trainrun_plugin EXPORT trainrun RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+get_directory_property(strategies DIRECTORY plugins BUILDSYSTEM_TARGETS)
+list(FILTER strategies INCLUDE REGEX "_strategy$")
+install(TARGETS ${strategies} DESTINATION lib/trainrun/plugins)
+if(TARGET backend_cuda)
+  install(TARGETS backend_cuda DESTINATION lib/trainrun/backends COMPONENT cuda)
+endif()
+install(DIRECTORY core/include/trainrun DESTINATION include)
+install(DIRECTORY configs examples DESTINATION share/trainrun)
+install(DIRECTORY docs DESTINATION share/doc/trainrun)
+install(FILES README.md DESTINATION share/doc/trainrun)
+install(FILES LICENSE DESTINATION share/doc/trainrun RENAME copyright)
+install(FILES cli/completion.bash DESTINATION share/bash-completion/completions RENAME trainrun)
+
+# The build tree is a prefix for find_package too.
+include(CMakePackageConfigHelpers)
+set(package_dir lib/cmake/trainrun)
+file(COPY cmake/trainrunConfig.cmake cmake/trainrunStrategy.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(${package_dir}/trainrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+export(EXPORT trainrun NAMESPACE trainrun:: FILE ${PROJECT_BINARY_DIR}/${package_dir}/trainrunTargets.cmake)
+install(EXPORT trainrun NAMESPACE trainrun:: FILE trainrunTargets.cmake DESTINATION ${package_dir})
+install(FILES cmake/trainrunConfig.cmake cmake/trainrunStrategy.cmake
+  ${PROJECT_BINARY_DIR}/${package_dir}/trainrunConfigVersion.cmake DESTINATION ${package_dir})
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Distributed deep-learning trainer")
+set(CPACK_PACKAGE_CONTACT "The trainrun developers")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_MAIN_PACKAGE_NAME trainrun)
+set(CPACK_DEBIAN_MAIN_DESCRIPTION "The program, its strategies, and the headers and library for C++.")
+set(CPACK_DEBIAN_MAIN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "dataset-fashion-mnist, cmake, g++, openssh-client")
+# NVIDIA's libraries come from several sources, under package names that differ.
+set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "trainrun (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_CUDA_DESCRIPTION "The CUDA back end. It needs NVIDIA's driver, cuBLAS, cuDNN and NCCL.")
+include(CPack)

@@ -1,0 +1,77 @@
+#include "core/api/own_job.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/api/own_dataset.h"
+#include "core/api/tracing.h"
+#include "core/runtime/backends.h"
+
+namespace trainrun::api {
+namespace {
+
+void expect_only(const Config& section, const Config::Names& allowed) {
+  for (const std::string& key : section.keys()) {
+    if (std::ranges::count(allowed, key) == 0 && section[key].present())
+      section[key].fail("has no use, since the program brings its own. Leave it out.");
+  }
+}
+
+trainrun::Data open_own_data(const Job& job, const JobSpec& spec) {
+  const Data& train = *job.train;
+  if (!train.read && train.size != 0)
+    throw InputError("Job::train has a size and no 'read'. Give it both, or neither.");
+  if (train.size == 0 && !spec.settings.steps)
+    spec.config["train"]["steps"].fail("must be set, since Job::train has no size.");
+  if (std::ranges::any_of(spec.topology.nodes,
+                          [](const TopologyNode& node) { return !node.own_data.empty(); }))
+    spec.config["nodes"].fail("gives a node 'data', and the program brings its own. Leave it out.");
+  trainrun::Data data{make_dataset(train, spec.needs(), "Job::train")};
+  data.shuffle = spec.config["data"]["shuffle"].flag_or(true) && train.size > 0;
+  if (!job.eval) return data;
+  if (!job.eval->read || job.eval->size == 0 || job.eval->input != train.input ||
+      job.eval->label != train.label)
+    throw InputError("Job::eval needs a size, a 'read', and the shapes of Job::train.");
+  data.eval = make_dataset(*job.eval, spec.needs(), "Job::eval");
+  return data;
+}
+
+}  // namespace
+
+Config merge_settings(const Job& job, const Session& session) {
+  Config config = Config::load({}, {});
+  config.overlay(Config::parse(job.settings, "Job::settings"));
+  for (const char* key : {"nodes", "strategy", "checkpoint", "output"}) {
+    if (config[key].present()) config[key].fail("is for the launcher. Put it in a file for 'trainrun -c'.");
+  }
+  config.expect_keys({"device", "model", "data", "loss", "optimizer", "train"});
+  config.overlay(session.job());
+  if (read_device(config["device"]) == "auto") settle_device(config["device"]);
+  return config;
+}
+
+std::unique_ptr<TrainingJob> set_up(const Job& job, const Config& config) {
+  OwnParts own;
+  if (job.model) {
+    expect_only(config["model"], {"weights", "freeze"});
+    own.model = make_model(job.model, job.vocabulary);
+  }
+  if (job.train) {
+    expect_only(config["data"], {"shuffle"});
+    own.data = [&](const JobSpec& spec) { return open_own_data(job, spec); };
+  } else if (job.eval) {
+    throw InputError("Job::eval needs Job::train. Set both, or name files for both under 'data'.");
+  }
+  auto setup = std::make_unique<TrainingJob>(config, read_topology(config["nodes"]), own);
+  setup->evaluates_on_request = true;
+  if (!job.learning_rate) return setup;
+  setup->schedule.adjust = [&job](std::int64_t step, double scheduled) {
+    const double rate = job.learning_rate(step, scheduled);
+    if (!std::isfinite(rate) || rate < 0)
+      throw InputError("Job::learning_rate gave {} for step {}. It must be 0 or more.", rate, step);
+    return rate;
+  };
+  return setup;
+}
+
+}  // namespace trainrun::api

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/train/training_job.h"
+#include "trainrun/trainrun.hpp"
+
+namespace trainrun::api {
+
+// The program's settings, under those that it was launched with.
+Config merge_settings(const Job& job, const Session& session);
+
+// Checks the job, and builds its model.
+std::unique_ptr<TrainingJob> set_up(const Job& job, const Config& config);
+
+}  // namespace trainrun::api

@@ -1,0 +1,56 @@
+#include "core/api/own_session.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "core/base/cores.h"
+#include "core/checkpoint/link.h"
+#include "core/control/messages.h"
+
+namespace trainrun {
+namespace {
+
+class LoneSession final : public Session, CheckpointLink {
+ public:
+  Config job() const override { return Config::parse("checkpoint: false"); }
+  const Network& network() const override { return network_; }
+  Resources resources() const override { return {.threads = usable_cores().count}; }
+  std::filesystem::path artifact_folder() const override { return {}; }
+  CheckpointLink& checkpoints() override { return *this; }
+
+  void report(const StartReport& /*start*/) override {}
+  void report(const StepReport& /*step*/) override {}
+  void report(const EvalReport& /*eval*/) override {}
+  void remark(std::string /*text*/) override {}
+  void account(const TimeSpent& /*more*/) override {}
+  void trace(std::vector<TraceSpan> /*spans*/) override {}
+  int finish(const std::exception_ptr& failure) override { return failure ? 1 : 0; }
+
+ private:
+  const Manifest* resumed() const override { return nullptr; }
+  void read(const std::string& /*tensor*/, std::span<const Range> /*runs*/, float* /*target*/) override {}
+  Order after_step(std::int64_t /*step*/) override { return Order::go_on; }
+  void append_to_shard(std::int64_t /*step*/, std::string_view /*bytes*/) override {}
+  void finish_shard(Manifest /*manifest*/) override {}
+
+  Network network_{.node_of_rank = {0}};
+};
+
+// The loader has read the path to a shipped program's libraries, which its children must not inherit.
+__attribute__((constructor)) void restore_library_path() {
+  const char* original = std::getenv(kLibraryPathVariable);
+  if (original == nullptr) return;
+  *original != 0 ? ::setenv("LD_LIBRARY_PATH", original, 1) : ::unsetenv("LD_LIBRARY_PATH");
+  ::unsetenv(kLibraryPathVariable);
+}
+
+}  // namespace
+
+std::unique_ptr<Session> open_own_session() {
+  if (!is_part_of_job()) return std::make_unique<LoneSession>();
+  // A rank that loses a peer must live to say so.
+  std::signal(SIGPIPE, SIG_IGN);
+  return join_job();
+}
+
+}  // namespace trainrun

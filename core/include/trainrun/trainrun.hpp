@@ -1,0 +1,104 @@
+// Training from C++. docs/cpp-api.md explains it. A program runs alone as one process, and under
+// `trainrun -c job.yml PROGRAM` once for each rank. Failures throw a std::runtime_error.
+#pragma once
+
+#include "trainrun/net.hpp"
+
+#pragma GCC visibility push(default)
+
+namespace trainrun::api {
+
+// Samples that the program reads or makes. Class numbers and ids are given as floats too.
+struct Data {
+  // Of one sample. A single label has the shape {}.
+  Shape input = {};
+  Shape label = {};
+  // 0 for samples without end, whose index only grows.
+  std::int64_t size = 0;
+  // Writes sample `index`. It is called ahead of the step, on other threads, for the samples that this worker
+  // needs. Without it, the program gives each batch to Trainer::step().
+  std::function<void(std::int64_t index, std::span<float> input, std::span<float> label)> read = {};
+  // Whether several threads may be in `read` at once.
+  bool is_thread_safe = false;
+  // Whether a label may be -100. Every worker then reads every sample, to count the others.
+  bool ignores_labels = false;
+};
+
+struct Step {
+  std::int64_t number = 0;  // from 1
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+};
+
+struct Evaluation {
+  std::int64_t step = 0;
+  std::int64_t samples = 0;
+  double loss = 0;
+  std::optional<double> accuracy = {};
+  std::optional<double> auc = {};
+};
+
+class Trainer;
+
+struct Job {
+  // Without these, the job's own `model` and `data` are used.
+  ModelFunction model = {};
+  std::optional<Data> train = {};
+  std::optional<Data> eval = {};
+  // Keys of a job file, in YAML. The files that trainrun is given override them.
+  std::string settings = {};
+  // If the model's inputs are ids for an embedding: how many there are.
+  std::int64_t vocabulary = 0;
+
+  // Every worker calls these, on the thread that trains.
+  std::function<void(Trainer&, const Step&)> on_step = {};
+  std::function<void(Trainer&, const Evaluation&)> on_evaluation = {};
+  // Returns the rate of a step, given the schedule's. It must be the same on every worker.
+  std::function<double(std::int64_t step, double scheduled)> learning_rate = {};
+};
+
+// Every worker must make the same calls, in the same order and with the same arguments; only rank(),
+// workers() and stop() are free. A server does not return from its first call that needs the model: it
+// serves, and exits.
+class Trainer {
+ public:
+  explicit Trainer(Job job);
+  ~Trainer();
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  // Workers count from 0, and servers follow them.
+  int rank() const;
+  int workers() const;
+  // Those of the run that is resumed included.
+  std::int64_t steps_taken();
+
+  // Takes all the steps that are left.
+  void fit();
+  // Takes one, with the evaluation and the checkpoint that are due after it. Nothing if none was left.
+  std::optional<Step> step();
+  // The same on a global batch of at most train.batch_size samples, which lie one after another.
+  std::optional<Step> step(std::span<const float> inputs, std::span<const float> labels);
+  // From a callback on any worker: training ends after this step.
+  void stop();
+
+  // On the job's evaluation data, or on other data.
+  Evaluation evaluate();
+  Evaluation evaluate(const Data& data);
+  // The scores of any number of samples, one after another.
+  std::vector<float> predict(std::span<const float> inputs);
+
+  // Worker 0 writes the weights as safetensors.
+  void save(const std::string& path);
+  // Every rank reads them from that path on its own host. The optimiser's state stays.
+  void load(const std::string& path);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace trainrun::api
+
+#pragma GCC visibility pop

@@ -1,0 +1,260 @@
+#include "core/train/training_loop.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/base/activity.h"
+#include "core/io/atomic_file.h"
+#include "core/train/evaluation.h"
+#include "core/train/export.h"
+#include "core/train/worker_state.h"
+
+namespace trainrun {
+
+TrainingLoop::TrainingLoop(Session& session, TrainingJob& setup, const Resources& resources,
+                           Callbacks callbacks)
+    : session_(session),
+      setup_(setup),
+      callbacks_(std::move(callbacks)),
+      checkpoints_(session.checkpoints()),
+      saving_(session.job()["checkpoint"]),
+      progress_{.layout = describe_layout(setup.job.axes), .identity = setup.identity()},
+      samples_(setup, session.network().rank, trainrun::steps_taken(&checkpoints_)),
+      worker_(setup.start_worker(session.network(), resources, &checkpoints_)),
+      saver_(checkpoints_, worker_->runtime()) {
+  if (const Manifest* resumed = checkpoints_.resumed()) {
+    progress_.step = saved_step_ = own_steps_ = resumed->step;
+    for (const double loss : resumed->eval_losses) observe(loss);
+  }
+  if (setup.job.is_asynchronous()) {
+    alone_.emplace(setup, *worker_, samples_.sequence());
+  } else if (is_first()) {
+    session.report(StartReport{setup.steps, setup.steps_per_epoch, setup.parameter_count()});
+  }
+}
+
+void TrainingLoop::run() {
+  while (step()) {
+  }
+}
+
+bool TrainingLoop::step(const Dataset* batch) {
+  if (is_over_) return false;
+  // A run that stopped early has nothing left to do when it is resumed.
+  const bool stays_stopped = has_stopped_improving() && (is_first() || !alone_);
+  if (!stays_stopped && (alone_ ? step_alone(batch) : step_together(batch))) return true;
+  if (setup_.steps == 0 && setup_.data.eval && (is_first() || !alone_)) evaluate_at(0);
+  export_model();
+  return false;
+}
+
+bool TrainingLoop::step_together(const Dataset* batch) {
+  if (progress_.step >= setup_.steps) return false;
+  const std::int64_t step = ++progress_.step;
+  activity::enter("reading data", step);
+  const std::int64_t asked = host_nanoseconds();
+  const LoadedBatch loaded = next_batch(batch);
+  under_way_.push_back({{.step = step, .samples = loaded.samples}, host_nanoseconds() - asked});
+  trace_since("wait for data", asked);
+  if (worker_->is_tracing())
+    spans_.push_back({fmt::format("loader {}", loaded.thread), "load a batch", loaded.began, loaded.ended});
+  activity::enter("training", step);
+  const double lr = under_way_.back().report.lr = setup_.schedule.at(step);
+  worker_->begin_step(
+      loaded, step, lr,
+      {setup_.what_follows(step), loader_ && worker_->serving() != nullptr ? loader_->peek() : nullptr});
+
+  const Order order = checkpoints_.after_step(step);
+  was_interrupted_ = order == Order::save_and_stop;
+  const bool is_last = step == setup_.steps || was_interrupted_;
+  const bool is_due =
+      is_last || order == Order::save || (saving_.every_steps && step % *saving_.every_steps == 0);
+  const bool waits = is_due || setup_.evaluates_after(step) || callbacks_.on_step || batch != nullptr;
+  while (std::ssize(under_way_) > (waits ? 0 : worker_->steps_ahead())) finish_step();
+  progress_.best = false;
+  if (setup_.evaluates_after(step)) evaluate_at(step);
+  if (!is_last && (callbacks_.on_step || evaluated_step_ == step) && should_stop()) {
+    end_early();
+    return true;
+  }
+  if (is_due || (saving_.keep_best && progress_.best)) save(!is_last);
+  if (was_interrupted_) {
+    // No rank may leave while another still needs it.
+    worker_->runtime().host_world().barrier(worker_->runtime().host_stream());
+    is_over_ = true;
+  } else if (is_last) {
+    export_model();
+  }
+  return true;
+}
+
+LoadedBatch TrainingLoop::next_batch(const Dataset* given) {
+  if (given == nullptr) {
+    if (!loader_) loader_ = worker_->training_loader(samples_.sequence());
+    return loader_->take();
+  }
+  if (given_.block == nullptr)
+    given_.block = worker_->runtime().allocate(worker_->plan().block().bytes(), MemoryKind::pinned);
+  assemble_batch(worker_->plan(), BatchSequence::one_step(*given, progress_.step), 0, given_);
+  return given_;
+}
+
+const StepReport& TrainingLoop::settle() {
+  while (!under_way_.empty()) finish_step();
+  return last_;
+}
+
+void TrainingLoop::finish_step() {
+  const PendingStep pending = std::move(under_way_.front());
+  under_way_.pop_front();
+  StepResult result = worker_->finish_step();
+  if (loader_) loader_->release();
+  result.time.loading = std::min(pending.waited_for_data, result.idle_before);
+  record(pending.report, std::move(result));
+}
+
+void TrainingLoop::record(StepReport step, StepResult result) {
+  expect_finite("loss", result.loss, step.step);
+  expect_finite("gradient", result.grad_norm, step.step);
+  const std::int64_t now = host_nanoseconds();
+  step.step_ms = static_cast<double>(now - std::exchange(last_finish_, now)) / 1e6;
+  step.loss = result.loss;
+  step.grad_norm = result.grad_norm;
+  step.plugin_metrics = std::move(result.plugin_metrics);
+  last_ = std::move(step);
+  session_.account(result.time);
+  // Under an asynchronous strategy, the first server counts the steps.
+  if (is_first() && !alone_) session_.report(last_);
+  // Sending each step's spans at once would show in the next one's.
+  constexpr std::size_t kSpansHeld = 50'000;
+  std::ranges::move(result.trace, std::back_inserter(spans_));
+  if (spans_.size() > (worker_->is_tracing() ? kSpansHeld : 0)) session_.trace(std::exchange(spans_, {}));
+  if (callbacks_.on_step) callbacks_.on_step(last_);
+}
+
+// Only rank 0 evaluates and saves, between its batches, and nobody waits for it.
+bool TrainingLoop::step_alone(const Dataset* batch) {
+  std::optional<StepResult> result = alone_->take(batch);
+  if (!result) {
+    if (is_first()) catch_up(setup_.steps, Order::save_and_stop);
+    return false;
+  }
+  record(alone_->report(), std::move(*result));
+  // There is nothing new to save before the first update.
+  if (!is_first() || alone_->finished() == progress_.step) return true;
+  const Order order = checkpoints_.after_step(++own_steps_);
+  catch_up(alone_->finished(), order);
+  is_over_ = was_interrupted_ = order == Order::save_and_stop;
+  if (!is_over_ && should_stop()) end_early();
+  return true;
+}
+
+// Does what has fallen due since rank 0 last looked.
+void TrainingLoop::catch_up(std::int64_t finished, Order order) {
+  const std::int64_t before = std::exchange(progress_.step, finished);
+  const auto passed = [&](std::int64_t period) { return finished / period > before / period; };
+  const bool ends = finished == setup_.steps && finished > before;
+  progress_.best = false;
+  if (setup_.data.eval && (ends || passed(setup_.job.settings.eval_every.value_or(setup_.steps_per_epoch))))
+    evaluate_at(finished);
+  const bool is_due = order != Order::go_on || (saving_.every_steps && passed(*saving_.every_steps)) ||
+                      (saving_.keep_best && progress_.best);
+  if (is_due) save(order != Order::save_and_stop);
+}
+
+bool TrainingLoop::has_stopped_improving() const {
+  return setup_.job.settings.early_stop && setup_.job.settings.early_stop->is_due(progress_.eval_losses);
+}
+
+bool TrainingLoop::should_stop() {
+  if (has_stopped_improving()) return true;
+  if (!callbacks_.on_step && !callbacks_.on_evaluation) return false;
+  RankRuntime& runtime = worker_->runtime();
+  float votes = stop_requested_ ? 1 : 0;
+  runtime.host_world().all_reduce(runtime.host_stream(), &votes, &votes, 1, DType::f32, Reduction::sum);
+  return votes > 0;
+}
+
+void TrainingLoop::end_early() {
+  if (is_first() && has_stopped_improving()) {
+    session_.remark(
+        fmt::format("Stopping at step {}: the evaluation loss has not improved in {} evaluations.",
+                    progress_.step, setup_.job.settings.early_stop->patience));
+  }
+  if (setup_.data.eval && evaluated_step_ != progress_.step) evaluate_at(progress_.step);
+  save(false);
+  export_model();
+}
+
+void TrainingLoop::evaluate_at(std::int64_t step) {
+  activity::enter("evaluating", step);
+  const std::int64_t began = host_nanoseconds();
+  EvalReport result = evaluate(*worker_, *setup_.data.eval);
+  result.step = evaluated_step_ = step;
+  expect_finite("evaluation loss", result.loss, step);
+  observe(result.loss);
+  if (is_first()) session_.report(result);
+  trace_since("evaluate", began);
+  if (callbacks_.on_evaluation) callbacks_.on_evaluation(result);
+  last_finish_ = host_nanoseconds();
+}
+
+void TrainingLoop::observe(double eval_loss) {
+  progress_.best =
+      std::ranges::all_of(progress_.eval_losses, [&](double earlier) { return eval_loss < earlier; });
+  progress_.eval_losses.push_back(eval_loss);
+  setup_.schedule.observe(eval_loss);
+}
+
+void TrainingLoop::save(bool in_background) {
+  if (!saving_.enabled || std::exchange(saved_step_, progress_.step) == progress_.step) return;
+  activity::enter("saving", progress_.step);
+  const std::int64_t began = host_nanoseconds();
+  if (is_first() && worker_->serving() != nullptr)
+    worker_->serving()->order_save(progress_.step, in_background);
+  saver_.save(worker_->state(), progress_, in_background);
+  trace_since("save", began);
+}
+
+void TrainingLoop::export_model() {
+  is_over_ = true;
+  const std::filesystem::path folder = session_.artifact_folder();
+  if (folder.empty() || (alone_ && !is_first())) return;
+  activity::enter("writing the model");
+  export_weights(*worker_, folder / "model.safetensors");
+  if (!is_first()) return;
+  setup_.job.model->write_trained(folder);
+  for (const auto& artifacts : {setup_.data.artifacts, setup_.job.model->artifacts()}) {
+    for (const DataArtifact& artifact : artifacts)
+      write_file_atomically(folder / artifact.name, artifact.content);
+  }
+}
+
+void TrainingLoop::leave() {
+  if (!is_over_) {
+    callbacks_ = {};
+    settle();
+    if (is_first() || !alone_) save(false);
+    export_model();
+  }
+  if (!spans_.empty()) session_.trace(std::exchange(spans_, {}));
+  if (is_first() && worker_->serving() != nullptr) worker_->serving()->channel.dismiss_servers();
+}
+
+void TrainingLoop::expect_finite(const char* what, double value, std::int64_t step) const {
+  if (std::isfinite(value)) return;
+  const std::string message = fmt::format(
+      "the {} is {} at step {}. Lower 'optimizer.lr', set 'train.clip_grad_norm', or look for NaN and "
+      "unscaled values in the data and the weights.",
+      what, std::isnan(value) ? "NaN" : "infinite", step);
+  // All ranks see it. The others defer to rank 0, so that its last metrics arrive before it is stopped.
+  if (!is_first()) throw PeerError("{}", message);
+  throw Error("{}", message);
+}
+
+void TrainingLoop::trace_since(const char* name, std::int64_t begin) {
+  if (worker_->is_tracing()) spans_.push_back({"host", name, begin, host_nanoseconds()});
+}
+
+}  // namespace trainrun
