@@ -47,7 +47,7 @@ void TraceFile::add(int rank, const std::string& rank_name, const std::vector<Tr
                {"dur", duration / 1e3}};
     if (!span.detail.empty()) event["args"]["of"] = span.detail;
     append(std::move(event));
-    if (span.lane != "compute") continue;
+    if (span.lane != "compute" || span.is_warm_up) continue;
     Cost& cost = costs_[span.name];
     cost = {cost.calls + 1, cost.nanoseconds + duration, cost.flops + span.flops, cost.bytes + span.bytes};
   }
@@ -56,13 +56,14 @@ void TraceFile::add(int rank, const std::string& rank_name, const std::vector<Tr
 
 std::string TraceFile::costliest_ops() const {
   constexpr std::size_t kRows = 20;
+  if (costs_.empty()) return "";
   std::vector<std::pair<std::string, Cost>> costs(costs_.begin(), costs_.end());
   std::ranges::sort(costs, std::greater(), [](const auto& entry) { return entry.second.nanoseconds; });
   double total = 0;
   for (const auto& entry : costs) total += entry.second.nanoseconds;
   costs.resize(std::min(costs.size(), kRows));
   std::string table = fmt::format("{:>6} {:>8} {:>10} {:>15}  {}\n", "share", "calls", "us a call", "rate",
-                                  "op, over all traced steps and ranks");
+                                  "op, on all ranks, after the first step");
   for (const auto& [name, cost] : costs) {
     const std::string rate = cost.flops > 0   ? fmt::format("{:.1f} GFLOP/s", cost.flops / cost.nanoseconds)
                              : cost.bytes > 0 ? fmt::format("{:.1f} GB/s   ", cost.bytes / cost.nanoseconds)

@@ -35,6 +35,8 @@ struct TraceSpan {
   // Only a kernel has these.
   double flops = 0;
   double bytes = 0;
+  // A first step also pays for touching its memory and making its connections.
+  bool is_warm_up = false;
 };
 
 }  // namespace trainrun

@@ -34,19 +34,26 @@ class SharedCollectives final : public Collectives {
       for (int member = 0; member < size_; ++member) sources_[member] = inbox(member);
       return reduce(call.dtype, call.reduction, sources_, bytes, target);
     }
-    // Gathering each slice right after its reduction finds the target still in the cache.
     split_evenly(bytes, even_offsets_);
     for (std::size_t index = 0, count = slice_count(even_offsets_, slice_bytes_); index < count; ++index) {
-      const Slice own = scatter(call, source, even_offsets_, index);
-      reduce(call.dtype, call.reduction, sources_, own.bytes, target + own.in_whole, outbox());
-      gather(call, target, even_offsets_, index);
+      // Each owner answers in the lines that it has just read. They so travel there and back once, which
+      // between cores that share no cache is eight times as quick as answering in its own stage.
+      std::byte* answers = outbox();
+      const Slice own = scatter(call, source, even_offsets_, index, copy_bytes);
+      reduce(call.dtype, call.reduction, sources_, own.bytes, target + own.in_whole, lent_);
+      meet(call);
+      for (int member = 0; member < size_; ++member) {
+        const Slice slice = slice_of(even_offsets_, member, index, slice_bytes_);
+        if (member != self_)
+          copy_bytes(target + slice.in_whole, answers + member * slice_bytes_, slice.bytes);
+      }
     }
   }
 
   void reduce_scatter(const Call& call, const std::byte* whole, std::byte* part, Offsets offsets) override {
     if (size_ == 1) return copy_bytes(part, whole + offsets[0], offsets[1] - offsets[0]);
     for (std::size_t index = 0, count = slice_count(offsets, slice_bytes_); index < count; ++index) {
-      const Slice own = scatter(call, whole, offsets, index);
+      const Slice own = scatter(call, whole, offsets, index, hand_over);
       reduce(call.dtype, call.reduction, sources_, own.bytes, part + own.in_part);
     }
   }
@@ -55,7 +62,7 @@ class SharedCollectives final : public Collectives {
     if (size_ == 1) return copy_bytes(whole + offsets[0], part, offsets[1] - offsets[0]);
     for (std::size_t index = 0, count = slice_count(offsets, slice_bytes_); index < count; ++index) {
       const Slice own = slice_of(offsets, self_, index, slice_bytes_);
-      copy_bytes(outbox(), part + own.in_part, own.bytes);
+      hand_over(outbox(), part + own.in_part, own.bytes);
       copy_bytes(whole + own.in_whole, part + own.in_part, own.bytes);
       gather(call, whole, offsets, index);
     }
@@ -66,7 +73,7 @@ class SharedCollectives final : public Collectives {
     for (std::size_t index = 0, count = slice_count(bytes, kMaxSliceBytes); index < count; ++index) {
       const std::size_t begin = index * kMaxSliceBytes;
       const std::size_t length = std::min(kMaxSliceBytes, bytes - begin);
-      if (self_ == root) copy_bytes(outbox(), data + begin, length);
+      if (self_ == root) hand_over(outbox(), data + begin, length);
       meet(call);
       if (self_ != root) copy_bytes(data + begin, inbox(root), length);
     }
@@ -74,7 +81,7 @@ class SharedCollectives final : public Collectives {
 
  private:
   std::byte* outbox() const { return segment_.stage(self_, round_ + 1).data; }
-  const std::byte* inbox(int member) const { return segment_.stage(member, round_).data; }
+  std::byte* inbox(int member) const { return segment_.stage(member, round_).data; }
 
   // Publishes the outbox, and waits for every inbox.
   void meet(const Call& call) {
@@ -90,16 +97,20 @@ class SharedCollectives final : public Collectives {
     }
   }
 
-  // Hands each member a slice of its part. Leaves in sources_ every member's version of the returned slice.
-  Slice scatter(const Call& call, const std::byte* whole, Offsets offsets, std::size_t index) {
+  // Hands each member a slice of its part. Leaves in sources_ every member's version of the returned slice,
+  // and in lent_ the others'.
+  Slice scatter(const Call& call, const std::byte* whole, Offsets offsets, std::size_t index,
+                decltype(&copy_bytes) copy) {
     for (int member = 0; member < size_; ++member) {
       const Slice slice = slice_of(offsets, member, index, slice_bytes_);
-      if (member != self_) copy_bytes(outbox() + member * slice_bytes_, whole + slice.in_whole, slice.bytes);
+      if (member != self_) copy(outbox() + member * slice_bytes_, whole + slice.in_whole, slice.bytes);
     }
     meet(call);
     const Slice own = slice_of(offsets, self_, index, slice_bytes_);
+    lent_.clear();
     for (int member = 0; member < size_; ++member) {
-      sources_[member] = member == self_ ? whole + own.in_whole : inbox(member) + self_ * slice_bytes_;
+      sources_[member] =
+          member == self_ ? whole + own.in_whole : lent_.emplace_back(inbox(member) + self_ * slice_bytes_);
     }
     return own;
   }
@@ -121,6 +132,7 @@ class SharedCollectives final : public Collectives {
   std::size_t slice_bytes_;
   std::uint64_t round_ = 0;
   std::vector<const std::byte*> sources_;
+  std::vector<std::byte*> lent_;
   std::vector<std::size_t> even_offsets_;
 };
 

@@ -1,5 +1,6 @@
 #include <optional>
 
+#include "core/comm/reduce.h"
 #include "core/comm/shared_segment.h"
 
 namespace trainrun::comm {
@@ -53,7 +54,7 @@ class Cursor {
     const std::size_t bytes =
         std::min({message_.bytes() - moved_, available(), Ring::kBytes - at, kRingPieceBytes});
     if constexpr (kSends) {
-      std::memcpy(ring_.data + at, message_.data + moved_, bytes);
+      hand_over(ring_.data + at, message_.data + moved_, bytes);
     } else {
       std::memcpy(message_.data + moved_, ring_.data + at, bytes);
     }

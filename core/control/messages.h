@@ -39,7 +39,9 @@ struct wire::Layout<TimeSpent> {
 };
 template <>
 struct wire::Layout<TraceSpan> {
-  static auto fields(auto& m) { return std::tie(m.lane, m.name, m.begin, m.end, m.detail, m.flops, m.bytes); }
+  static auto fields(auto& m) {
+    return std::tie(m.lane, m.name, m.begin, m.end, m.detail, m.flops, m.bytes, m.is_warm_up);
+  }
 };
 
 struct Join {

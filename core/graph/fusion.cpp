@@ -56,10 +56,15 @@ void fuse_add(const Graph& graph, const SoleProducers& producers, Node& add) {
 
 }  // namespace
 
-void fuse_output_layer(Graph& graph) {
+void fuse_output_layer(Graph& graph, bool saves_memory) {
+  constexpr std::size_t kFewLogitBytes = 32 << 20;
   const SoleProducers producers(graph);
   for (Node& loss : graph.nodes) {
     if (loss.op != "cross_entropy") continue;
+    // With split classes, the fused form computes the logits twice: before and after the ranks compare them.
+    if (loss.attributes.integer("parts") > 0 && !saves_memory &&
+        graph.spec(loss.inputs[0]).bytes() <= kFewLogitBytes)
+      continue;
     const Node* layer = producers.of(loss.inputs[0], loss);
     if (layer == nullptr || layer->op != "matmul" || !layer->attributes.flag("transpose_b")) continue;
     loss.inputs = {layer->inputs[0], layer->inputs[1], loss.inputs[1], loss.inputs[2]};

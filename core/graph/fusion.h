@@ -5,7 +5,8 @@
 namespace trainrun {
 
 // Joins an output layer without bias to the cross-entropy after it, so that the logits are never whole.
-void fuse_output_layer(Graph& graph);
+// Unless it `saves_memory`, it leaves out the case where that costs time and saves little.
+void fuse_output_layer(Graph& graph, bool saves_memory);
 
 // Folds biases, residual sums and ReLUs into the kernels before them.
 void fuse_epilogues(Graph& graph);

@@ -41,6 +41,9 @@ void describe_kernel(const KernelSpec& spec, TraceSpan& span) {
   for (const auto* operands : {&spec.inputs, &spec.outputs}) {
     for (const TensorSpec& operand : *operands) span.bytes += static_cast<double>(operand.bytes());
   }
+  // A lookup reads only the rows that it writes.
+  if (spec.name == "embedding")
+    span.bytes = static_cast<double>(spec.inputs[0].bytes() + 2 * spec.outputs[0].bytes());
 }
 
 void describe_instruction(const Program& program, const Instruction& instruction, TraceSpan& span) {

@@ -262,6 +262,7 @@ StepResult Worker::finish_step() {
   if (finished_ > traced_steps_) return result;
   for (std::size_t index = 0; index < pending.marks.size(); ++index) pending.times[index] += clock_offset_;
   result.trace = describe_step(training_->program, training_->schedule, pending.marks, pending.times);
+  for (TraceSpan& span : result.trace) span.is_warm_up = finished_ == 1;
   result.trace.insert(result.trace.end(), pending.trace.begin(), pending.trace.end());
   return result;
 }

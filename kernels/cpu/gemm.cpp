@@ -56,11 +56,12 @@ void gemm_onednn(const Product& p) {
 
 void gemm(const Product& product) {
 #ifdef __x86_64__
-  static const bool ours = avx2::is_available() && !__builtin_cpu_supports("avx512f");
-  if (ours && product.k > 0) {
-    return share_among_threads(
-        product, avx2::is_worth_skipping_zeros(product) ? avx2::multiply_sparse : avx2::multiply_dense);
-  }
+  static const bool is_widest = avx2::is_available() && !__builtin_cpu_supports("avx512f");
+  // Zen 4 runs a 512-bit instruction as two halves, so AVX2 does as much arithmetic there.
+  static const bool is_as_quick = is_widest || (avx2::is_available() && __builtin_cpu_is("amdfam19h"));
+  if (is_as_quick && avx2::is_worth_skipping_zeros(product))
+    return share_among_threads(product, avx2::multiply_sparse);
+  if (is_widest && product.k > 0) return share_among_threads(product, avx2::multiply_dense);
 #endif
   gemm_onednn(product);
 }

@@ -14,6 +14,10 @@ Routine embedding(const KernelSpec& spec) {
   return {[count = spec.inputs[0].count(), rows = spec.inputs[1].rows(), width = spec.inputs[1].columns(),
            first_id = spec.attributes.integer("first_id")](const Operands& io) {
     parallel_for(count, width, [&](std::int64_t item) {
+      // A large table's rows come from memory, many at once if they are asked for early.
+      constexpr std::int64_t kAhead = 16;
+      const std::int64_t later = io.in<std::int32_t>(0)[std::min(item + kAhead, count - 1)] - first_id;
+      if (later >= 0 && later < rows) __builtin_prefetch(io.in(1) + later * width);
       const std::int64_t row = io.in<std::int32_t>(0)[item] - first_id;
       float* y = io.out(0) + item * width;
       row >= 0 && row < rows ? std::copy_n(io.in(1) + row * width, width, y) : std::fill_n(y, width, 0.0F);

@@ -76,6 +76,15 @@ TEST_P(StrategyMatrix, MatchesOneProcess) {
   }
 }
 
+// The tiny models have so few logits that only this setting fuses their output layer with a split loss.
+TEST(SplitVocabulary, MatchesOneProcessWhenTheLogitsAreNotKept) {
+  for (const TinyModel model : {TinyModel::gpt2, TinyModel::llama}) {
+    TinyJob job(model);
+    EXPECT_TRUE(
+        matches(job.run({on_nodes({3}), "strategy=tensor_parallel", "train.recompute=true"}), job.run()));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, StrategyMatrix, ::testing::ValuesIn(layouts()),
                          [](const auto& test) { return test.param.name; });
 
