@@ -19,7 +19,9 @@ def output_of(*command: object) -> str:
 
 
 def trainrun(*arguments: object) -> str:
-    return output_of(ROOT / "build/bin/trainrun", *arguments, "--set", "device=cpu", "--set", "train.threads=1")
+    return output_of(
+        ROOT / "build/bin/trainrun", *arguments, "--set", "device=cpu", "--set", "train.threads=1"
+    )
 
 
 def our_microseconds(size: int, *topology: object) -> float:
@@ -29,7 +31,16 @@ def our_microseconds(size: int, *topology: object) -> float:
 
 def against_open_mpi() -> None:
     for size in (4 << 10, 1 << 20, 64 << 20):
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "mpi_yield_when_idle", "0", "-n", 2]
+        mpirun = [
+            "mpirun",
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "--mca",
+            "mpi_yield_when_idle",
+            "0",
+            "-n",
+            2,
+        ]
         peer = [*mpirun, ROOT / "build/bench/mpi_all_reduce", size]
         pairs = [(our_microseconds(size, "-w", 2), float(output_of(*peer).split()[1])) for _ in range(ROUNDS)]
         print(
@@ -41,7 +52,9 @@ def against_open_mpi() -> None:
 def over_a_link(nodes: Path, folder: Path) -> None:
     size = 64 << 20
     rate = size / our_microseconds(size, "-c", nodes) * 1e6
-    print(f"all-reduce of 64 MiB: {rate * 8e-6:.0f} Mbit/s, {rate / LINK_BYTES_A_SECOND:.0%} of the link's rate")
+    print(
+        f"all-reduce of 64 MiB: {rate * 8e-6:.0f} Mbit/s, {rate / LINK_BYTES_A_SECOND:.0%} of the link's rate"
+    )
 
     workload = WORKLOADS["gpt-mini"]
     job = folder / "job.yml"
@@ -50,7 +63,9 @@ def over_a_link(nodes: Path, folder: Path) -> None:
 
     def step_ms(*topology: object) -> float:
         output = f"output={folder / 'run'}"
-        trainrun("-c", job, *topology, "--overwrite", "--set", output, "--set", "train={batch_size: 6, steps: 20}")
+        trainrun(
+            "-c", job, *topology, "--overwrite", "--set", output, "--set", "train={batch_size: 6, steps: 20}"
+        )
         return float(json.loads((folder / "run/summary.json").read_text())["median_step_ms"])
 
     rounds = [
@@ -58,10 +73,9 @@ def over_a_link(nodes: Path, folder: Path) -> None:
         for _ in range(ROUNDS)
     ]
     computing, communicating, both = (median(column) for column in zip(*rounds, strict=True))
-    print(
-        f"gpt-mini, batch 6: {computing:.0f} ms a step on one host, {communicating:.0f} ms to sum the gradients "
-        f"over the link, {both:.0f} ms a step over it; {median((a + b - c) / b for a, b, c in rounds):.0%} is hidden"
-    )
+    hidden = median((a + b - c) / b for a, b, c in rounds)
+    print(f"gpt-mini, batch 6: {computing:.0f} ms a step on one host, and {both:.0f} ms over the link")
+    print(f"its gradients take {communicating:.0f} ms over the link, of which {hidden:.0%} is hidden")
 
 
 if __name__ == "__main__":

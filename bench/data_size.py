@@ -31,7 +31,9 @@ def table(folder: Path, factor: int) -> dict[str, Any]:
 
 
 def text(folder: Path, factor: int) -> dict[str, Any]:
-    (folder / "text.txt").write_bytes(np.random.default_rng(1).integers(97, 123, 20_000_000 * factor, np.uint8).tobytes())
+    (folder / "text.txt").write_bytes(
+        np.random.default_rng(1).integers(97, 123, 20_000_000 * factor, np.uint8).tobytes()
+    )
     data = {"format": "text", "train": "text.txt", "tokenizer": "bytes", "sequence_length": 128}
     return WORKLOADS["gpt-mini"].job({}) | {"data": data}
 
@@ -40,7 +42,9 @@ def measure(folder: Path) -> tuple[float, float]:
     """Returns the median step in ms, and the most anonymous memory of any worker in MiB."""
     command = [ROOT / "build/bin/trainrun", "-c", "job.yml", "-w", "2", "--overwrite", "--set", "output=run"]
     peak = 0.0
-    with subprocess.Popen(["env", f"XDG_CACHE_HOME={folder}", *map(str, command)], cwd=folder, stdout=subprocess.DEVNULL) as job:
+    with subprocess.Popen(
+        ["env", f"XDG_CACHE_HOME={folder}", *map(str, command)], cwd=folder, stdout=subprocess.DEVNULL
+    ) as job:
         while job.poll() is None:
             peak = max(peak, largest_worker_mib(job.pid, "RssAnon"))
             time.sleep(0.1)
@@ -56,4 +60,4 @@ if __name__ == "__main__":
                 Path(name, "job.yml").write_text(json.dumps(write(Path(name), times)))
             rounds = [(*measure(Path(small)), *measure(Path(large))) for _ in range(ROUNDS)]
         ms, mib, more_ms, more_mib = (median(column) for column in zip(*rounds, strict=True))
-        print(f"{write.__name__}: {ms:.2f} -> {more_ms:.2f} ms a step, {mib:.1f} -> {more_mib:.1f} MiB anonymous")
+        print(f"{write.__name__}: {ms:.2f} -> {more_ms:.2f} ms a step, {mib:.1f} -> {more_mib:.1f} MiB")

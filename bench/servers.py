@@ -38,7 +38,9 @@ def largest_worker_mib(pid: int, field: str = "VmHWM") -> float:
         if b"TRAINRUN_ROLE=worker" in (process / "environ").read_bytes():
             return int((process / "status").read_text().split(f"{field}:")[1].split()[0]) / 1024
         for children in process.glob("task/*/children"):
-            peak = max([peak, *(largest_worker_mib(int(child), field) for child in children.read_text().split())])
+            peak = max(
+                [peak, *(largest_worker_mib(int(child), field) for child in children.read_text().split())]
+            )
     return peak
 
 

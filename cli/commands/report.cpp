@@ -80,7 +80,7 @@ Curve loss_by_time(const RunRecord& run) {
 }
 
 Curve steps_a_second(const RunRecord& run) {
-  Curve rates = thinned(run.curve("step.step_ms"));
+  Curve rates = thinned(run.curve("step.step_ms"), 40);
   std::erase_if(rates, [](const Point& point) { return point.y < 1e-6; });
   for (Point& point : rates) point.y = 1000 / point.y;
   return rates;
@@ -104,7 +104,7 @@ std::string page_of(const Runs& runs) {
   add_chart("Evaluation accuracy", "step", metric("eval.accuracy"));
   add_chart("Evaluation AUC", "step", metric("eval.auc"));
   add_chart("Throughput, in steps a second", "step", steps_a_second);
-  return page + "</div></body></html>\n";
+  return page + "</div><p>Where runs agree, the later curve hides the earlier one.</p></body></html>\n";
 }
 
 }  // namespace

@@ -72,8 +72,11 @@ void Coordinator::handle(int rank, const Frame& frame) {
     }
   } else if (frame.type == TracePart::kType) {
     if (!trace_) trace_.emplace(output_.path(), started_);
-    trace_->add(rank, fmt::format("{} ({})", ranks_[rank].name(), cluster_.hosts()[ranks_[rank].host].name),
-                unpack<TracePart>(frame).spans);
+    const std::string name =
+        fmt::format("{} ({})", ranks_[rank].name(), cluster_.hosts()[ranks_[rank].host].name);
+    TracePart part = unpack<TracePart>(frame);
+    ranks_[rank].is_server ? trace_->add_server(rank, name, std::move(part.spans))
+                           : trace_->add(rank, name, part.spans);
   } else if (!checkpoints_.handle(rank, frame)) {
     record(unpack<Reports>(frame));
   }
@@ -129,7 +132,10 @@ void Coordinator::finish(double peak_rss_mib, const TimeSpent& time) {
   }
   console::write_lines(
       console::Stream::kOutput,
-      fmt::format("Trained {} steps in {}, at {:.1f} samples/s. The results are in {}\n", metrics_->steps(),
+      fmt::format("Trained {} steps in {}, at {:.1f} samples/s. The results are in {}\n",
+                  attempt_.resumed
+                      ? fmt::format("{} more", metrics_->steps() - attempt_.resumed->manifest().step)
+                      : std::to_string(metrics_->steps()),
                   format_duration(std::chrono::duration<double>(Clock::now() - started_).count()),
                   metrics_->samples_per_second(), output_.path().string()));
 }

@@ -1,6 +1,7 @@
 #include "cli/launch/supervisor.h"
 
 #include <algorithm>
+#include <cctype>
 #include <future>
 #include <thread>
 
@@ -32,6 +33,8 @@ struct RankState {
   RankLog log;
   int pid = 0;
   Outcome outcome;
+  // It has joined the job, and has not yet said how that ended.
+  bool is_training = false;
 };
 
 struct LinkState {
@@ -250,11 +253,13 @@ class Supervisor {
       if (!stopping_) interrupt(unpack<StopRequest>(frame).signal);
     } else if (frame.type == Outcome::kType) {
       rank.outcome = unpack<Outcome>(frame);
+      rank.is_training = false;
       // A launched program may go on to other work.
       if (!job_.command.empty()) watchdog_.forget(id);
       if (rank.outcome.kind != Outcome::Kind::kDone && rank.outcome.kind != Outcome::Kind::kStopped)
         rank_reported_failure(id);
     } else {
+      rank.is_training |= frame.type == Join::kType;
       coordinator_.handle(id, frame);
     }
   }
@@ -304,6 +309,12 @@ class Supervisor {
             .rank = end.rank,
             .would_recur = end.exit_code == kCannotRun || end.exit_code == kNotFound});
     }
+    if (!unexplained && rank.is_training && !stopping_) {
+      fail({.text = describe(end.rank) +
+                    " exited while its Trainer was alive, so nothing was saved. Return from main() instead.",
+            .rank = end.rank,
+            .would_recur = true});
+    }
     // A command's servers have nobody left to serve. The trainer's are dismissed, and may still be saving.
     if (!places_[end.rank].is_server && --workers_left_ == 0 && job_.topology.servers() > 0 &&
         !job_.command.empty()) {
@@ -351,6 +362,7 @@ class Supervisor {
     std::string text = failure.text;
     if (failure.rank) {
       const RankLog& log = ranks_[*failure.rank].log;
+      if (!text.empty() && std::isalnum(static_cast<unsigned char>(text.back())) != 0) text += '.';
       text += fmt::format(" Log: {}", log.path().string());
       if (const std::string lines = log.last_lines(); !lines.empty()) text += "\nIts last lines:" + lines;
     }

@@ -74,9 +74,8 @@ std::string grid(const Scale& x, const Scale& y) {
 
 }  // namespace
 
-Curve thinned(const Curve& curve) {
-  constexpr std::size_t kMostPoints = 240;
-  const std::size_t count = std::min(curve.size(), kMostPoints);
+Curve thinned(const Curve& curve, std::size_t most_points) {
+  const std::size_t count = std::min(curve.size(), most_points);
   Curve means(count);
   for (std::size_t index = 0; index < count; ++index) {
     const std::size_t begin = index * curve.size() / count, end = (index + 1) * curve.size() / count;

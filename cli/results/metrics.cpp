@@ -61,21 +61,33 @@ Metrics::Metrics(const std::filesystem::path& folder, std::int64_t resumed_step)
 
 void Metrics::rewind(std::int64_t step) {
   std::ifstream lines(folder_ / kFile);
+  // An asynchronous job's evaluation comes after later steps.
   std::uintmax_t kept = 0;
-  for (std::string line; step > 0 && std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
+  std::string stragglers;
+  bool has_dropped = false;
+  for (std::string line; step > 0 && std::getline(lines, line) && !lines.eof();) {
     // A crash may have left part of a line.
     const Json json = Json::parse(line, nullptr, false);
     const auto number = [&](const char* key) {
       return json.contains(key) && json[key].is_number() ? std::optional(json[key].get<double>())
                                                          : std::nullopt;
     };
-    if (number("step").value_or(INFINITY) > static_cast<double>(step)) break;
+    if (number("step").value_or(INFINITY) > static_cast<double>(step)) {
+      has_dropped = true;
+      continue;
+    }
+    if (has_dropped) {
+      stragglers += line + '\n';
+    } else {
+      kept += line.size() + 1;
+    }
     if (number("step_ms")) step_ms_.push_back(json["step_ms"]);
     if (number("samples"))
       last_eval_ = {json["step"], json["samples"], number("loss").value_or(NAN), number("accuracy"),
                     number("auc")};
   }
   std::filesystem::resize_file(folder_ / kFile, kept);
+  file_.write(stragglers);
 }
 
 void Metrics::record(const std::vector<Report>& reports) {

@@ -9,16 +9,24 @@
 namespace trainrun {
 
 TraceFile::TraceFile(const std::filesystem::path& folder, std::chrono::steady_clock::time_point origin)
-    : file_(folder / kTraceFile), origin_(std::chrono::nanoseconds(origin.time_since_epoch()).count()) {
-  file_.write("[");
-}
+    : path_(folder / kTraceFile), origin_(std::chrono::nanoseconds(origin.time_since_epoch()).count()) {}
 
 TraceFile::~TraceFile() {
+  if (!file_) return;
   try {
-    file_.write("\n]\n");
+    const std::int64_t workers_end = last_end_;
+    for (auto& [rank, name, spans] : servers_) {
+      std::erase_if(spans, [&](const TraceSpan& span) { return span.begin > workers_end; });
+      add(rank, name, spans);
+    }
+    file_->write("\n]\n");
   } catch (const Error& error) {
     console::warning(error.what());
   }
+}
+
+void TraceFile::add_server(int rank, std::string rank_name, std::vector<TraceSpan> spans) {
+  servers_.emplace_back(rank, std::move(rank_name), std::move(spans));
 }
 
 void TraceFile::add(int rank, const std::string& rank_name, const std::vector<TraceSpan>& spans) {
@@ -27,7 +35,7 @@ void TraceFile::add(int rank, const std::string& rank_name, const std::vector<Tr
   const auto append = [&](json event) {
     // Viewers keep the number 0 for themselves.
     event["pid"] = rank + 1;
-    text += (std::exchange(is_empty_, false) ? "\n" : ",\n") +
+    text += (std::exchange(is_empty_, false) ? "[\n" : ",\n") +
             event.dump(-1, ' ', false, json::error_handler_t::replace);
   };
   if (!lanes_.contains(rank))
@@ -38,6 +46,7 @@ void TraceFile::add(int rank, const std::string& rank_name, const std::vector<Tr
       ++lane_count_;
       append({{"ph", "M"}, {"name", "thread_name"}, {"tid", lane->second}, {"args", {{"name", span.lane}}}});
     }
+    last_end_ = std::max(last_end_, span.end);
     const auto duration = static_cast<double>(span.end - span.begin);
     json event{{"ph", "X"},
                {"name", span.name},
@@ -51,7 +60,8 @@ void TraceFile::add(int rank, const std::string& rank_name, const std::vector<Tr
     Cost& cost = costs_[span.name];
     cost = {cost.calls + 1, cost.nanoseconds + duration, cost.flops + span.flops, cost.bytes + span.bytes};
   }
-  file_.write(text);
+  if (!file_) file_.emplace(path_);
+  file_->write(text);
 }
 
 std::string TraceFile::costliest_ops() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "cli/system/files.h"
 #include "core/base/timing.h"
@@ -18,6 +19,8 @@ class TraceFile {
   ~TraceFile();
 
   void add(int rank, const std::string& rank_name, const std::vector<TraceSpan>& spans);
+  // A server does not count steps, so of its spans only those beside the workers' are kept.
+  void add_server(int rank, std::string rank_name, std::vector<TraceSpan> spans);
   // A table of what the compute streams spent the most time on.
   std::string costliest_ops() const;
 
@@ -27,8 +30,11 @@ class TraceFile {
     double nanoseconds = 0, flops = 0, bytes = 0;
   };
 
-  OutputFile file_;
-  std::int64_t origin_;
+  std::filesystem::path path_;
+  // An earlier start's file stays until there is something to replace it with.
+  std::optional<OutputFile> file_;
+  std::int64_t origin_, last_end_ = 0;
+  std::vector<std::tuple<int, std::string, std::vector<TraceSpan>>> servers_;
   bool is_empty_ = true;
   // By rank and name.
   std::map<int, std::map<std::string, int>> lanes_;

@@ -95,10 +95,12 @@ Tensor Net::linear(const std::string& name, const Tensor& x, std::int64_t featur
 }
 
 Tensor Net::layers(const std::string& name, const Tensor& x, const std::string& list) {
-  const std::vector<Layer> layers = read_layers(Config::parse("layers: " + list, name)["layers"]);
+  const Config items = Config::parse("layers: " + list, name)["layers"];
+  const std::vector<Layer> layers = read_layers(items);
+  const std::int64_t rows = embedded_ids(items);
   ModelBuilder& builder = tracing_.tracer.builder;
   return tracing_.explaining("layers", [&] {
-    Signal signal{tracing_.batch_of(x)};
+    Signal signal{rows > 0 ? tracing_.ids_of(x, rows) : tracing_.batch_of(x)};
     for (std::size_t index = 0; index < layers.size(); ++index) {
       const std::string own = fmt::format("{}.{}", name, index);
       tracing_.begin_layer(own);

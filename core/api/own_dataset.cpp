@@ -114,7 +114,8 @@ class OwnDataset final : public Dataset {
   std::string source_;
   // Known once the model has been built.
   mutable std::int64_t classes_;
-  mutable std::mutex mutex_;
+  // One simulator may stand behind several datasets.
+  static inline std::mutex mutex_;
 };
 
 }  // namespace

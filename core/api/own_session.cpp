@@ -12,7 +12,7 @@ namespace {
 
 class LoneSession final : public Session, CheckpointLink {
  public:
-  Config job() const override { return Config::parse("checkpoint: false"); }
+  Config job() const override { return Config::parse("checkpoint: false", "Job::settings"); }
   const Network& network() const override { return network_; }
   Resources resources() const override { return {.threads = usable_cores().count}; }
   std::filesystem::path artifact_folder() const override { return {}; }

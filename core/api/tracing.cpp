@@ -17,7 +17,7 @@ class OwnModel final : public Model {
             .vocabulary = vocabulary_};
   }
   ValueId build(ModelBuilder& builder, ValueId input) const override {
-    return Tracing::run(function_, builder, input);
+    return Tracing::run(function_, vocabulary_, builder, input);
   }
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
     return unless_batch_count(stored_name);
@@ -50,8 +50,9 @@ std::shared_ptr<Model> make_model(ModelFunction function, std::int64_t vocabular
   return std::make_shared<OwnModel>(std::move(function), vocabulary);
 }
 
-ValueId Tracing::run(const ModelFunction& function, ModelBuilder& builder, ValueId samples) {
-  const auto tracing = std::make_shared<Tracing>(builder);
+ValueId Tracing::run(const ModelFunction& function, std::int64_t vocabulary, ModelBuilder& builder,
+                     ValueId samples) {
+  const auto tracing = std::make_shared<Tracing>(builder, vocabulary);
   builder.begin_layer("input");
   Net net(*tracing);
   const Tensor result = function(net, tracing->from_batch(samples));
@@ -75,12 +76,16 @@ Tensor Tracing::apply(const char* function, const char* op, const std::vector<Te
     const onnx::File file{.opset = onnx::kNewestOpset};
     onnx::Node node{op, function, std::vector<std::string>(operands.size() + lists.size())};
     for (const auto& [name, values] : attributes) node.attributes[name].integers = values;
+    const bool only_moves = node.op == "Reshape" || node.op == "Slice" || node.op == "Transpose";
     onnx::Call call{tracing->tracer, file, node};
-    for (const Tensor& operand : operands) call.inputs.emplace_back(tracing->unwrap(operand));
+    for (const Tensor& operand : operands) call.inputs.emplace_back(tracing->unwrap(operand, only_moves));
     for (const onnx::Integers& list : lists)
       call.inputs.emplace_back(
           tracing->tracer.constant({std::ssize(list)}, {list.begin(), list.end()}, onnx::Kind::integer));
-    return tracing->wrap(onnx::importers().at(op).lower(call));
+    const onnx::Tensor result = onnx::importers().at(op).lower(call);
+    if (element_count(result.shape) == 0)
+      throw InputError("leaves nothing of {}.", to_string(call.in(0).shape));
+    return tracing->wrap(result);
   });
 }
 
@@ -89,12 +94,14 @@ Tensor Tracing::wrap(onnx::Tensor value) {
       std::make_shared<const Tensor::Traced>(Tensor::Traced{weak_from_this(), {}, std::move(value)}));
 }
 
-onnx::Tensor Tracing::unwrap(const Tensor& tensor) {
+onnx::Tensor Tracing::unwrap(const Tensor& tensor, bool keeps_ids) {
   if (tensor.traced_->number) return tracer.scalar(*tensor.traced_->number);
   if (tensor.traced_->tracing.lock().get() != this)
     throw InputError(
         "was given a tensor that an earlier call of the model's function made. Keep none between calls.");
-  return tensor.traced_->value;
+  onnx::Tensor value = tensor.traced_->value;
+  if (!keeps_ids) value.kind = onnx::Kind::real;
+  return value;
 }
 
 void Tracing::begin_layer(const std::string& name) {
@@ -109,9 +116,19 @@ void Tracing::begin_layer(const std::string& name) {
 ValueId Tracing::batch_of(const Tensor& x) {
   const onnx::Tensor value = unwrap(x);
   if (!value.per_sample) throw InputError("must follow from the sample, and not from weights alone.");
-  const onnx::Integers order = onnx::counting(0, value.rank());
-  if (value.kind == onnx::Kind::integer) return tracer.lay_out(value, order, onnx::prepend(-1, value.shape));
-  return tracer.arrange(value, order, value.shape.empty() ? Shape{1} : value.shape);
+  return tracer.arrange(value, onnx::counting(0, value.rank()), value.shape.empty() ? Shape{1} : value.shape);
+}
+
+ValueId Tracing::ids_of(const Tensor& x, std::int64_t rows) {
+  const onnx::Tensor ids = unwrap(x, true);
+  if (ids.kind != onnx::Kind::integer)
+    throw InputError(
+        "start with an embedding, which takes the input or a slice of it. Set Job::vocabulary too.");
+  if (rows < vocabulary_)
+    throw InputError("have a table of {} rows, and Job::vocabulary is {}.", rows, vocabulary_);
+  const ValueId value = tracer.lay_out(ids, onnx::counting(0, ids.rank()), onnx::prepend(-1, ids.shape));
+  return tracer.builder.spec(value).dtype == DType::i32 ? value
+                                                        : tracer.builder.graph.add("convert_ids", {value});
 }
 
 Tensor Tracing::from_batch(ValueId value) {

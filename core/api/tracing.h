@@ -21,23 +21,27 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
  public:
   using Integers = std::map<std::string, onnx::Integers>;
 
-  explicit Tracing(ModelBuilder& builder) : tracer(builder, 1) {}
+  Tracing(ModelBuilder& builder, std::int64_t vocabulary) : tracer(builder, 1), vocabulary_(vocabulary) {}
 
   onnx::Tracer tracer;
 
   // Returns the scores.
-  static ValueId run(const ModelFunction& function, ModelBuilder& builder, ValueId samples);
+  static ValueId run(const ModelFunction& function, std::int64_t vocabulary, ModelBuilder& builder,
+                     ValueId samples);
   // `lists` follow the operands as constant inputs. `function` is the op's name in messages.
   static Tensor apply(const char* function, const char* op, const std::vector<Tensor>& operands,
                       const Integers& attributes = {}, const std::vector<onnx::Integers>& lists = {});
 
   Tensor wrap(onnx::Tensor value);
-  onnx::Tensor unwrap(const Tensor& tensor);
+  // Ids become numbers, unless they are only being moved about.
+  onnx::Tensor unwrap(const Tensor& tensor, bool keeps_ids = false);
   // Starts a layer, where a pipeline may cut.
   void begin_layer(const std::string& name);
   // The value of the graph that holds `x` for each sample, and the reverse.
   ValueId batch_of(const Tensor& x);
   Tensor from_batch(ValueId value);
+  // As batch_of, to be looked up in a table of so many rows.
+  ValueId ids_of(const Tensor& x, std::int64_t rows);
 
   // Adds where in the model a failure of `body` happened.
   template <typename Body>
@@ -51,6 +55,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   }
 
  private:
+  std::int64_t vocabulary_;
   std::set<std::string> names_;
 };
 

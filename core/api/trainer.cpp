@@ -64,8 +64,10 @@ class Trainer::State {
   void take_steps(const std::function<void()>& steps) {
     if (is_stepping_) throw InputError("a callback cannot take steps.");
     is_stepping_ = true;
-    run(steps);
-    is_stepping_ = false;
+    run([&] {
+      const std::shared_ptr<void> reset(nullptr, [this](void*) { is_stepping_ = false; });
+      steps();
+    });
     if (loop->was_interrupted()) leave_process();
   }
 
@@ -90,6 +92,7 @@ class Trainer::State {
     return classes_;
   }
 
+  bool is_in_callback() const { return is_stepping_; }
   void outdate_copy() {
     if (copy) copy->outdate();
   }
@@ -193,7 +196,9 @@ std::optional<Step> Trainer::step(std::span<const float> inputs, std::span<const
 }
 
 void Trainer::stop() {
-  if (state_->loop) state_->loop->request_stop();
+  if (state_->is_in_callback()) return state_->loop->request_stop();
+  state_->worker();
+  state_->run([&] { state_->loop->conclude(); });
 }
 
 Evaluation Trainer::evaluate() {
@@ -230,7 +235,8 @@ std::vector<float> Trainer::predict(std::span<const float> inputs) {
 
 void Trainer::save(const std::string& path) {
   Worker& worker = state_->worker();
-  if (state_->setup->job.is_asynchronous() && rank() != 0) return;
+  // No other asynchronous worker has the callback of this step.
+  if (state_->setup->job.is_asynchronous() && rank() != 0 && !state_->is_in_callback()) return;
   // With no other rank to wait for, a path that cannot be written need not lose the model.
   if (workers() == 1) return export_weights(worker, path);
   state_->run([&] {
@@ -246,6 +252,10 @@ void Trainer::load(const std::string& path) {
   Worker& worker = state_->worker();
   if (worker.serving() != nullptr)
     throw InputError("the servers have their weights. Call load() before all else.");
+  if (worker.has_strategy_state() && state_->setup->job.axes[0].has(TRAINRUN_STEPS_ALONE) &&
+      !state_->loop->is_over())
+    throw InputError(
+        "the strategy remembers the old weights. Call load() before all else, or after the last step.");
   const Config section = Config::parse("weights: none");
   section["weights"].set_text(path);
   const TrainingJob& setup = *state_->setup;

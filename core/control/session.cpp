@@ -136,9 +136,10 @@ class AgentSession final : public Session, public Store {
     for (TraceSpan& span : spans) {
       span.begin += *clock_offset_;
       span.end += *clock_offset_;
+      if (part.spans.size() == kSpansInPart) send(pack(std::exchange(part, {})));
       part.spans.push_back(std::move(span));
-      if (part.spans.size() == kSpansInPart || &span == &spans.back()) send(pack(std::exchange(part, {})));
     }
+    send(pack(part));
   }
 
   void set(const std::string& key, const std::string& value) override { send(pack(StoreEntry{key, value})); }

@@ -117,6 +117,11 @@ std::vector<Layer> read_layers(const Config& list) {
   return layers;
 }
 
+std::int64_t embedded_ids(const Config& list) {
+  const Config first = list.items().front();
+  return first.is_map() && first["embedding"].present() ? first["embedding"]["vocabulary"].integer(kSize) : 0;
+}
+
 Signal apply_layers(ModelBuilder& builder, const std::vector<Layer>& layers, Signal signal,
                     const std::string& prefix) {
   for (std::size_t index = 0; index < layers.size(); ++index) {

@@ -27,6 +27,8 @@ using LayerReader = Layer (*)(const Config& options);
 
 // The layers of a list, each of which reports a misfit with its place in the job file.
 std::vector<Layer> read_layers(const Config& list);
+// Of a list that has been read: the rows of the table that it starts with, or 0.
+std::int64_t embedded_ids(const Config& list);
 // Names them `prefix`0, `prefix`1 and so on.
 Signal apply_layers(ModelBuilder& builder, const std::vector<Layer>& layers, Signal signal,
                     const std::string& prefix);

@@ -9,11 +9,8 @@ class Sequential final : public Model {
   explicit Sequential(const Config& section) {
     section.expect_keys(model_keys({"layers"}));
     layers_ = read_layers(section["layers"]);
-    const Config first = section["layers"].items().front();
-    if (first.is_map() && first["embedding"].present()) {
-      needs_.inputs = DataNeeds::Inputs::ids;
-      needs_.vocabulary = first["embedding"]["vocabulary"].integer(kSize);
-    }
+    needs_.vocabulary = embedded_ids(section["layers"]);
+    if (needs_.vocabulary > 0) needs_.inputs = DataNeeds::Inputs::ids;
   }
 
   DataNeeds needs() const override { return needs_; }

@@ -34,7 +34,7 @@ std::int64_t dimension_of(const Tensor& x, std::int64_t axis) {
 
 }  // namespace
 
-Tensor Tracer::reshape(Tensor x, const Shape& shape) {
+Tensor Tracer::reshape(const Tensor& x, const Shape& shape) {
   check_shape(shape);
   if (element_count(shape) != element_count(x.shape))
     throw InputError("cannot give a tensor of shape {} the shape {}.", to_string(x.shape), to_string(shape));

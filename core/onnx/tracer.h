@@ -23,7 +23,7 @@ class Tracer {
   // `shape` starts with the traced batch size.
   Tensor input(ValueId value, const Shape& shape) const;
 
-  Tensor reshape(Tensor x, const Shape& shape);
+  Tensor reshape(const Tensor& x, const Shape& shape);
   Tensor transpose(Tensor x, const Integers& permutation);
   Tensor remap(Tensor x, std::int64_t axis, const Remap& remap);
   Tensor pick(const Tensor& x, std::int64_t axis, const Integers& places);

@@ -9,8 +9,8 @@ namespace trainrun {
 namespace {
 
 struct Order {
+  enum Kind : std::int64_t { kSave, kSaveInBackground, kHeedFirstWorker } kind;
   std::int64_t step;
-  std::int64_t in_background;
 };
 
 std::vector<int> node_of_peer(const Topology& topology) {
@@ -41,7 +41,12 @@ Serving::Serving(const Network& network, const Topology& topology, std::int64_t 
       channel(network, nodes) {}
 
 void Serving::order_save(std::int64_t step_to_save, bool in_background) {
-  const Order order{step_to_save, in_background ? 1 : 0};
+  const Order order{in_background ? Order::kSaveInBackground : Order::kSave, step_to_save};
+  channel.order_servers(std::as_bytes(std::span(&order, 1)));
+}
+
+void Serving::shut_out_other_workers() {
+  const Order order{Order::kHeedFirstWorker, 0};
   channel.order_servers(std::as_bytes(std::span(&order, 1)));
 }
 
@@ -54,13 +59,18 @@ bool Serving::receive(std::chrono::milliseconds timeout) {
     }();
     if (on_wait) on_wait(began, host_nanoseconds());
     if (!next) return false;
+    if (heeds_first_worker_only && next->sender > 0 && next->sender < cluster.workers) continue;
     message = {sizeof message, next->sender, next->bytes.data(), std::ssize(next->bytes)};
     if (!next->is_order) return true;
     Order order{};
     if (next->bytes.size() != sizeof order)
       throw Error("peer {} sent an order of another version.", next->sender);
     std::memcpy(&order, next->bytes.data(), sizeof order);
-    shares.value().save(order.step, order.in_background != 0);
+    if (order.kind == Order::kHeedFirstWorker) {
+      heeds_first_worker_only = true;
+    } else {
+      shares.value().save(order.step, order.kind == Order::kSaveInBackground);
+    }
   }
 }
 

@@ -28,6 +28,8 @@ struct Serving {
 
   // On rank 0, between steps: has each server save its shard of a checkpoint.
   void order_save(std::int64_t step_to_save, bool in_background);
+  // Likewise: the servers drop whatever the other workers send from now on.
+  void shut_out_other_workers();
   // Sets `message`, unless none comes in time. A server obeys orders meanwhile.
   bool receive(std::chrono::milliseconds timeout);
 
@@ -48,6 +50,7 @@ struct Serving {
 
   // On a server.
   std::optional<ServerShares> shares;
+  bool heeds_first_worker_only = false;
   std::function<void(const trainrun_step&)> report;
   // If set, it is told when each wait for a message began and ended.
   std::function<void(std::int64_t, std::int64_t)> on_wait;

@@ -10,12 +10,17 @@ AsynchronousSteps::AsynchronousSteps(const TrainingJob& setup, Worker& worker, c
     loaded.block = worker.runtime().allocate(worker.plan().block().bytes(), MemoryKind::pinned);
 }
 
+void AsynchronousSteps::wind_down() {
+  finished_at_stop_ = finished();
+  worker_.serving()->shut_out_other_workers();
+}
+
 std::optional<StepResult> AsynchronousSteps::take(const Dataset* given) {
   const std::int64_t foretold = assignment_.next;
   const std::int64_t asked = host_nanoseconds();
   assignment_ = worker_.next_batch();
   const std::int64_t batch = assignment_.batch, assigned = host_nanoseconds();
-  if (batch == 0) return std::nullopt;
+  if (batch == 0 || finished() > finished_at_stop_.value_or(finished())) return std::nullopt;
   activity::enter("taking a batch", batch);
   if (given != nullptr) {
     assemble_batch(worker_.plan(), BatchSequence::one_step(*given, batch), 0, batches_[0]);

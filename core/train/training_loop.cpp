@@ -42,7 +42,8 @@ void TrainingLoop::run() {
 bool TrainingLoop::step(const Dataset* batch) {
   if (is_over_) return false;
   // A run that stopped early has nothing left to do when it is resumed.
-  const bool stays_stopped = has_stopped_improving() && (is_first() || !alone_);
+  const bool stays_stopped =
+      has_stopped_improving() && (!alone_ || (is_first() && !alone_->is_winding_down()));
   if (!stays_stopped && (alone_ ? step_alone(batch) : step_together(batch))) return true;
   if (setup_.steps == 0 && setup_.data.eval && (is_first() || !alone_)) evaluate_at(0);
   export_model();
@@ -52,12 +53,13 @@ bool TrainingLoop::step(const Dataset* batch) {
 bool TrainingLoop::step_together(const Dataset* batch) {
   if (progress_.step >= setup_.steps) return false;
   const std::int64_t step = ++progress_.step;
+  is_step_traced_ = worker_->is_tracing();
   activity::enter("reading data", step);
   const std::int64_t asked = host_nanoseconds();
   const LoadedBatch loaded = next_batch(batch);
   under_way_.push_back({{.step = step, .samples = loaded.samples}, host_nanoseconds() - asked});
   trace_since("wait for data", asked);
-  if (worker_->is_tracing())
+  if (is_step_traced_)
     spans_.push_back({fmt::format("loader {}", loaded.thread), "load a batch", loaded.began, loaded.ended});
   activity::enter("training", step);
   const double lr = under_way_.back().report.lr = setup_.schedule.at(step);
@@ -75,7 +77,9 @@ bool TrainingLoop::step_together(const Dataset* batch) {
   progress_.best = false;
   if (setup_.evaluates_after(step)) evaluate_at(step);
   if (!is_last && (callbacks_.on_step || evaluated_step_ == step) && should_stop()) {
-    end_early();
+    if (setup_.data.eval && evaluated_step_ != step) evaluate_at(step);
+    save(false);
+    export_model();
     return true;
   }
   if (is_due || (saving_.keep_best && progress_.best)) save(!is_last);
@@ -115,9 +119,15 @@ void TrainingLoop::finish_step() {
 }
 
 void TrainingLoop::record(StepReport step, StepResult result) {
+  const std::int64_t now = host_nanoseconds();
+  // Sending each step's spans at once would show in the next one's.
+  constexpr std::int64_t kNanosecondsHeld = 1'000'000'000;
+  std::ranges::move(result.trace, std::back_inserter(spans_));
+  const bool fails = !std::isfinite(result.loss + result.grad_norm);
+  if (!spans_.empty() && (fails || !worker_->is_tracing() || now - spans_.front().begin > kNanosecondsHeld))
+    session_.trace(std::exchange(spans_, {}));
   expect_finite("loss", result.loss, step.step);
   expect_finite("gradient", result.grad_norm, step.step);
-  const std::int64_t now = host_nanoseconds();
   step.step_ms = static_cast<double>(now - std::exchange(last_finish_, now)) / 1e6;
   step.loss = result.loss;
   step.grad_norm = result.grad_norm;
@@ -126,18 +136,17 @@ void TrainingLoop::record(StepReport step, StepResult result) {
   session_.account(result.time);
   // Under an asynchronous strategy, the first server counts the steps.
   if (is_first() && !alone_) session_.report(last_);
-  // Sending each step's spans at once would show in the next one's.
-  constexpr std::size_t kSpansHeld = 50'000;
-  std::ranges::move(result.trace, std::back_inserter(spans_));
-  if (spans_.size() > (worker_->is_tracing() ? kSpansHeld : 0)) session_.trace(std::exchange(spans_, {}));
   if (callbacks_.on_step) callbacks_.on_step(last_);
 }
 
 // Only rank 0 evaluates and saves, between its batches, and nobody waits for it.
 bool TrainingLoop::step_alone(const Dataset* batch) {
+  is_step_traced_ = worker_->is_tracing();
   std::optional<StepResult> result = alone_->take(batch);
+  if (!is_first()) progress_.step = alone_->finished();
   if (!result) {
-    if (is_first()) catch_up(setup_.steps, Order::save_and_stop);
+    if (is_first())
+      catch_up(alone_->is_winding_down() ? alone_->finished() : setup_.steps, Order::save_and_stop);
     return false;
   }
   record(alone_->report(), std::move(*result));
@@ -146,7 +155,7 @@ bool TrainingLoop::step_alone(const Dataset* batch) {
   const Order order = checkpoints_.after_step(++own_steps_);
   catch_up(alone_->finished(), order);
   is_over_ = was_interrupted_ = order == Order::save_and_stop;
-  if (!is_over_ && should_stop()) end_early();
+  if (!is_over_ && should_stop()) alone_->wind_down();
   return true;
 }
 
@@ -154,7 +163,7 @@ bool TrainingLoop::step_alone(const Dataset* batch) {
 void TrainingLoop::catch_up(std::int64_t finished, Order order) {
   const std::int64_t before = std::exchange(progress_.step, finished);
   const auto passed = [&](std::int64_t period) { return finished / period > before / period; };
-  const bool ends = finished == setup_.steps && finished > before;
+  const bool ends = (finished == setup_.steps || alone_->is_winding_down()) && finished > before;
   progress_.best = false;
   if (setup_.data.eval && (ends || passed(setup_.job.settings.eval_every.value_or(setup_.steps_per_epoch))))
     evaluate_at(finished);
@@ -168,23 +177,19 @@ bool TrainingLoop::has_stopped_improving() const {
 }
 
 bool TrainingLoop::should_stop() {
-  if (has_stopped_improving()) return true;
+  if (has_stopped_improving()) {
+    if (is_first()) {
+      session_.remark(
+          fmt::format("Stopping after step {}: the evaluation loss has not improved in {} evaluations.",
+                      progress_.step, setup_.job.settings.early_stop->patience));
+    }
+    return true;
+  }
   if (!callbacks_.on_step && !callbacks_.on_evaluation) return false;
   RankRuntime& runtime = worker_->runtime();
   float votes = stop_requested_ ? 1 : 0;
   runtime.host_world().all_reduce(runtime.host_stream(), &votes, &votes, 1, DType::f32, Reduction::sum);
   return votes > 0;
-}
-
-void TrainingLoop::end_early() {
-  if (is_first() && has_stopped_improving()) {
-    session_.remark(
-        fmt::format("Stopping at step {}: the evaluation loss has not improved in {} evaluations.",
-                    progress_.step, setup_.job.settings.early_stop->patience));
-  }
-  if (setup_.data.eval && evaluated_step_ != progress_.step) evaluate_at(progress_.step);
-  save(false);
-  export_model();
 }
 
 void TrainingLoop::evaluate_at(std::int64_t step) {
@@ -231,13 +236,16 @@ void TrainingLoop::export_model() {
   }
 }
 
+void TrainingLoop::conclude() {
+  if (is_over_) return;
+  callbacks_ = {};
+  settle();
+  if (is_first() || !alone_) save(false);
+  export_model();
+}
+
 void TrainingLoop::leave() {
-  if (!is_over_) {
-    callbacks_ = {};
-    settle();
-    if (is_first() || !alone_) save(false);
-    export_model();
-  }
+  conclude();
   if (!spans_.empty()) session_.trace(std::exchange(spans_, {}));
   if (is_first() && worker_->serving() != nullptr) worker_->serving()->channel.dismiss_servers();
 }
@@ -254,7 +262,7 @@ void TrainingLoop::expect_finite(const char* what, double value, std::int64_t st
 }
 
 void TrainingLoop::trace_since(const char* name, std::int64_t begin) {
-  if (worker_->is_tracing()) spans_.push_back({"host", name, begin, host_nanoseconds()});
+  if (is_step_traced_) spans_.push_back({"host", name, begin, host_nanoseconds()});
 }
 
 }  // namespace trainrun

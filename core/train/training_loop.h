@@ -31,7 +31,10 @@ class TrainingLoop {
   bool was_interrupted() const { return was_interrupted_; }
   std::int64_t steps_taken() const { return progress_.step; }
   Worker& worker() { return *worker_; }
-  // Saves and exports what there is, unless training has done that, and dismisses the servers.
+  bool is_over() const { return is_over_; }
+  // On all workers: saves and exports what there is, unless training has done that. No step follows.
+  void conclude();
+  // Also dismisses the servers.
   void leave();
 
  private:
@@ -49,7 +52,6 @@ class TrainingLoop {
   void catch_up(std::int64_t finished, Order order);
   bool has_stopped_improving() const;
   bool should_stop();
-  void end_early();
   void evaluate_at(std::int64_t step);
   void observe(double eval_loss);
   void save(bool in_background);
@@ -77,7 +79,7 @@ class TrainingLoop {
   // An asynchronous worker's own steps, which the launcher's orders count.
   std::int64_t own_steps_ = 0;
   std::int64_t saved_step_ = 0, evaluated_step_ = kNone;
-  bool stop_requested_ = false, was_interrupted_ = false, is_over_ = false;
+  bool stop_requested_ = false, was_interrupted_ = false, is_over_ = false, is_step_traced_ = false;
 };
 
 }  // namespace trainrun

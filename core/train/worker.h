@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -64,6 +65,10 @@ class Worker {
   void read_gradient(int index, Range elements, float* target);
   // For a worker without strategies. Of a sparse table, it takes the rows that the batch looked up.
   void replace_gradient(int index, const std::vector<float>& whole);
+  // Whether a strategy has state on the device that outlives a step.
+  bool has_strategy_state() const {
+    return std::ranges::count(step_resources_.kept, false, &StatePiece::on_host) > 0;
+  }
   // What this rank writes to a checkpoint.
   std::vector<StatePiece> state() const;
 

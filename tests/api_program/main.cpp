@@ -1,4 +1,4 @@
-// A user's program: api_program PART [SETTINGS]. Rank 0 prints what it finds.
+// A user's program: api_program PART. Rank 0 prints what it finds.
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -57,7 +57,7 @@ void own_loop(tr::Trainer& trainer) {
 
 }  // namespace
 
-int main(int count, char** arguments) {
+int main(int /*count*/, char** arguments) {
   const std::string part = arguments[1];
   tr::Job job{
       .model = make_model(part != "built-in-ops"),
@@ -65,12 +65,18 @@ int main(int count, char** arguments) {
       .eval = tr::Data{.input = {kInputs}, .size = 20, .read = make_sample},
       .settings =
           "device: cpu\noptimizer: {type: sgd, lr: 0.2, momentum: 0.5}\ntrain: {batch_size: 11, steps: 10}"};
-  if (count > 2) job.settings += std::string("\n") + arguments[2];
   if (part == "own-loop") job.train = tr::Data{.input = {kInputs}};
   if (part == "job-data") job.train = job.eval = std::nullopt;
   if (part == "stop") {
     job.on_step = [](tr::Trainer& trainer, const tr::Step& step) {
       if (step.number == 3 && trainer.rank() == trainer.workers() - 1) trainer.stop();
+    };
+  }
+  if (part == "exit") job.on_step = [](tr::Trainer&, const tr::Step&) { std::exit(0); };
+  if (part == "save-and-load") {
+    job.on_step = [](tr::Trainer& trainer, const tr::Step& step) {
+      trainer.save(std::to_string(step.number) + ".safetensors");
+      if (step.number == 12) trainer.load("12.safetensors");
     };
   }
   if (part == "bad-sample") {

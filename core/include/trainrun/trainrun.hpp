@@ -51,7 +51,7 @@ struct Job {
   // If the model's inputs are ids for an embedding: how many there are.
   std::int64_t vocabulary = 0;
 
-  // Every worker calls these, on the thread that trains.
+  // Every worker that takes part in the step or the evaluation calls these, on the thread that trains.
   std::function<void(Trainer&, const Step&)> on_step = {};
   std::function<void(Trainer&, const Evaluation&)> on_evaluation = {};
   // Returns the rate of a step, given the schedule's. It must be the same on every worker.
@@ -59,8 +59,8 @@ struct Job {
 };
 
 // Every worker must make the same calls, in the same order and with the same arguments; only rank(),
-// workers() and stop() are free. A server does not return from its first call that needs the model: it
-// serves, and exits.
+// workers() and a callback's stop() are free. A server does not return from its first call that needs the
+// model: it serves, and exits.
 class Trainer {
  public:
   explicit Trainer(Job job);
@@ -79,8 +79,9 @@ class Trainer {
   // Takes one, with the evaluation and the checkpoint that are due after it. Nothing if none was left.
   std::optional<Step> step();
   // The same on a global batch of at most train.batch_size samples, which lie one after another.
+  // Under an asynchronous strategy each worker's batch is a step of its own, so they should differ.
   std::optional<Step> step(std::span<const float> inputs, std::span<const float> labels);
-  // From a callback on any worker: training ends after this step.
+  // Ends training: from a callback on any one worker after this step, and elsewhere at once.
   void stop();
 
   // On the job's evaluation data, or on other data.

@@ -1,7 +1,9 @@
 // The C++ API in one process.
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <cmath>
+#include <thread>
 #include <trainrun/trainrun.hpp>
 
 #include "tests/support/files.h"
@@ -123,6 +125,42 @@ TEST(Trainer, LooksUpIdsAndLeavesOutIgnoredLabels) {
   EXPECT_THAT(error_of([&] { trainer.step(Floats{3, 5}, Floats{0}); }), HasSubstr("the id 5"));
 }
 
+TEST(Trainer, TakesIdsAsNumbersEverywhereButInAnEmbedding) {
+  const auto job_of = [](ModelFunction model, std::int64_t vocabulary) {
+    return Job{.model = std::move(model),
+               .train = Data{.input = {2}, .label = {1}},
+               .settings = "{device: cpu, loss: mse, train: {steps: 1}}",
+               .vocabulary = vocabulary};
+  };
+  const auto arithmetic = [](Net& net, const Tensor& x) { return net.linear("a", x, 1) + sum(x / 2, 0); };
+  EXPECT_EQ(Trainer(job_of(arithmetic, 9)).predict(Floats{3, 8}),
+            Trainer(job_of(arithmetic, 0)).predict(Floats{3, 8}));
+  const auto lookup = [](Net& net, const Tensor& x) {
+    return reshape(net.layers("a", slice(x, 0, 1, 2), "[{embedding: {vocabulary: 9, features: 1}}]"), {1});
+  };
+  const Floats rows = Trainer(job_of(lookup, 9)).predict(Floats{0, 8, 5, 8, 5, 7});
+  EXPECT_TRUE(rows[0] == rows[1] && rows[1] != rows[2] && rows[0] != 0);
+  EXPECT_THAT(error_of([&] { Trainer(job_of(lookup, 10)).steps_taken(); }),
+              HasSubstr("9 rows, and Job::vocabulary is 10"));
+  EXPECT_THAT(error_of([&] { Trainer(job_of(lookup, 0)).steps_taken(); }), HasSubstr("Set Job::vocabulary"));
+}
+
+TEST(Trainer, ReadsOneSampleAtATimeAndStopsFromItsOwnLoop) {
+  Job job = line("steps: 30, eval_every: 1");
+  std::atomic<int> readers = 0, overlaps = 0;
+  job.train->read = job.eval->read = [&](std::int64_t, auto, auto) {
+    overlaps += readers++;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    --readers;
+  };
+  Trainer trainer(job);
+  while (const std::optional<Step> step = trainer.step()) {
+    if (step->number == 20) trainer.stop();
+  }
+  EXPECT_EQ(trainer.steps_taken(), 20);
+  EXPECT_EQ(overlaps, 0);
+}
+
 // For the sample [[1, -2, 3], [4, 0.5, -6]].
 Floats result_of(const std::function<Tensor(const Tensor&)>& function) {
   Job job = line();
@@ -182,6 +220,8 @@ TEST(Mistakes, InTheModelSayWhereAndWhat) {
   EXPECT_THAT(error_with([](Net& net, auto x) { return net.layers("a", x, "[rellu]"); }),
               HasSubstr("Did you mean 'relu'?"));
   EXPECT_THAT(error_with([](Net& net, auto x) { return net.apply({}, {x}); }), HasSubstr("needs both"));
+  EXPECT_THAT(error_with([](Net&, auto x) { return slice(x, 0, 3, 5); }),
+              HasSubstr("slice leaves nothing of [1]"));
   EXPECT_THAT(error_with([](Net&, auto x) { return sum(x, 2); }), HasSubstr("at or after 'input': sum "));
   EXPECT_THAT(error_with([kept = std::optional<Tensor>()](Net& net, const Tensor& x) mutable {
                 if (!kept) kept = net.parameter("a", {1}, {});

@@ -126,7 +126,22 @@ TEST_F(Program, TakesItsDataFromTheJobFile) {
       fails_with(launch("fit", {data}), 2, {"'data.format' has no use, since the program brings its own"}));
 }
 
+TEST_F(Program, SavesFromAnyAsynchronousWorkerAndLoadsOnlyWhereThatIsSound) {
+  ASSERT_EQ(
+      launch("save-and-load", {"nodes=[{workers: 3, servers: 1}]", "strategy={name: ps, sync: asp}"}).status,
+      0);
+  for (int step = 1; step <= 10; ++step)
+    EXPECT_TRUE(fs::exists(folder_ / fmt::format("{}.safetensors", step)));
+  const Overrides longer{on_nodes({2}), "train.steps=13"};
+  EXPECT_EQ(findings(launch("save-and-load", longer + Words{"strategy=zero"})),
+            findings(launch("fit", longer + Words{"strategy=zero"})));
+  EXPECT_TRUE(fails_with(launch("save-and-load", longer + Words{"strategy={name: local_sgd, outer_lr: 0.5}"}),
+                         2, {"remembers the old weights"}));
+}
+
 TEST_F(Program, AFailureIsReportedOnce) {
+  EXPECT_TRUE(fails_with(launch("exit", {"nodes=[{workers: 2, servers: 1}]"}), 1,
+                         {"exited while its Trainer was alive"}));
   EXPECT_TRUE(fails_with(launch("bad-sample", {on_nodes({3})}), 1, {"rank ", "the simulator broke"}));
   EXPECT_TRUE(fails_with(launch("fit", {"strategy=zer"}), 2, {"Did you mean 'zero'?"}));
   EXPECT_TRUE(fails_with(launch("fit", {"optimizer.rate=1"}), 2, {"optimizer.rate"}));

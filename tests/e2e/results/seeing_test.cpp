@@ -99,6 +99,20 @@ TEST(Trace, CoversServers) {
   }
 }
 
+TEST(Trace, EndsWithItsLastStepAndOutlivesAFailureAndAnIdleResume) {
+  TinyJob job(TinyModel::mlp);
+  const fs::path run =
+      job.run({"nodes=[{workers: 1, servers: 1}]", "train={trace: 3, eval_every: 3, steps: 100}"}).folder;
+  ASSERT_EQ(run_trainrun({"--resume", run}).status, 0);
+  Trace trace = read_trace(run);
+  EXPECT_LT(trace["1/host"].at(trace["1/host"].size() - 1).begin,
+            named(trace["0/host"], "evaluate").at(0).end);
+
+  const JobResult failed = job.run({"train={trace: 100, clip_grad_norm: 0}", "optimizer.lr=1e30"});
+  EXPECT_EQ(failed.process.status, 1);
+  EXPECT_EQ(named(read_trace(failed.folder)["0/schedule"], "forward").size(), failed.losses.size() + 1);
+}
+
 TEST(TimeShares, AddUpAndCountNoCommunicationForOneWorker) {
   TinyJob job(TinyModel::mlp);
   for (const int workers : {1, 3}) {
@@ -121,12 +135,18 @@ TEST(EarlyStop, EndsEveryLayoutAtTheSameStepAndStaysStopped) {
        {Overrides{}, {on_nodes({3}), "strategy=pipeline"}, {"nodes=[{workers: 2, servers: 1}]"}}) {
     const JobResult result = job.run(stop + layout);
     EXPECT_TRUE(matches(result, expected));
-    EXPECT_THAT(result.process.err, HasSubstr("Stopping at step 6"));
+    EXPECT_THAT(result.process.err, HasSubstr("Stopping after step 6"));
     EXPECT_THAT(run_trainrun({"--resume", result.folder}).err, HasSubstr("No step was left"));
   }
   const JobResult alone = job.run(stop + Words{"train.steps=100000000", "nodes=[{workers: 3, servers: 1}]",
-                                               "strategy={name: ps, sync: asp}"});
-  EXPECT_EQ(alone.process.status, 0) << alone.process;
+                                               "strategy={name: ps, sync: asp, push_every: 2}"});
+  ASSERT_EQ(alone.process.status, 0) << alone.process;
+  EXPECT_EQ(alone.evaluations.back().step, alone.losses.size());
+  EXPECT_NEAR(json::parse(run_trainrun({"eval", alone.folder}).out)["loss"], alone.evaluations.back().loss,
+              1e-6);
+  const std::string summary = read_text(alone.folder / "summary.json");
+  EXPECT_EQ(run_trainrun({"--resume", alone.folder}).status, 0);
+  EXPECT_EQ(read_text(alone.folder / "summary.json"), summary);
   EXPECT_TRUE(fails_with(job.run(stop + Words{"data.eval=null"}).process, 2,
                          {"'train.early_stop' follows the evaluation"}));
 }

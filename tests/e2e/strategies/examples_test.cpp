@@ -60,7 +60,8 @@ TEST(Examples, LearnOnEitherBackEndAndResumeBitForBit) {
   TinyJob job(TinyModel::mlp);
   for (const std::string& strategy :
        {example("top_k", "ratio: 0.05"), example("power_sgd", "rank: 1"), example("gossip")}) {
-    const Overrides settings = kLowRank + Words{on_nodes({3}), strategy, "train.steps=150", "checkpoint.every=77"};
+    const Overrides settings =
+        kLowRank + Words{on_nodes({3}), strategy, "train.steps=150", "checkpoint.every=77"};
     const JobResult result = job.run(settings);
     ASSERT_EQ(result.losses.size(), 150) << result.process;
     const auto sum_of_ten = [](auto first) { return std::accumulate(first, first + 10, 0.0); };
