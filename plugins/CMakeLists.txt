@@ -10,3 +10,7 @@ foreach(name IN LISTS entries)
   trainrun_unite_folders(${name}_strategy)
   add_dependencies(plugins ${name}_strategy)
 endforeach()
+
+# What a job gets that names none.
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/core/plugin/axis.cpp TARGET_DIRECTORY trainrun_core PROPERTY
+  COMPILE_DEFINITIONS TRAINRUN_DEFAULT_STRATEGY="allreduce" TRAINRUN_DEFAULT_WITH_SERVERS="ps")

@@ -82,10 +82,10 @@ Tensor Tracing::apply(const char* function, const char* op, const std::vector<Te
     for (const onnx::Integers& list : lists)
       call.inputs.emplace_back(
           tracing->tracer.constant({std::ssize(list)}, {list.begin(), list.end()}, onnx::Kind::integer));
-    const onnx::Tensor result = onnx::importers().at(op).lower(call);
+    onnx::Tensor result = onnx::importers().at(op).lower(call);
     if (element_count(result.shape) == 0)
       throw InputError("leaves nothing of {}.", to_string(call.in(0).shape));
-    return tracing->wrap(result);
+    return tracing->wrap(std::move(result));
   });
 }
 

@@ -11,8 +11,9 @@
 namespace trainrun {
 namespace {
 
-constexpr const char* kDefaultStrategy = "allreduce";
-constexpr const char* kDefaultWithServers = "ps";
+// plugins/CMakeLists.txt chooses them.
+constexpr const char* kDefaultStrategy = TRAINRUN_DEFAULT_STRATEGY;
+constexpr const char* kDefaultWithServers = TRAINRUN_DEFAULT_WITH_SERVERS;
 
 OptionValue read_value(const Config& value, const trainrun_option& option) {
   const Config::Bounds bounds =

@@ -13,6 +13,8 @@
 #include "core/io/idx.h"
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
+// A plugin exports nothing but its description.
+#include "plugins/ps/protocol.cpp"  // NOLINT(bugprone-suspicious-include)
 
 namespace trainrun::testing {
 namespace {
@@ -77,8 +79,20 @@ void parse_wire(std::string_view bytes) {
     unpack_as_one_of<Join, Assignment, StoreEntry, StoreRequest, Reports, Pulse, StopRequest, Outcome, Hold,
                      Held, SaveOrder, ShardPart, ShardDone, SaveConcluded, StateRequest, StateValues, Hello,
                      Prepare, Prepared, FilePart, Install, OpenPort, PortOpened, Probe, Probed, Start, Stop,
-                     Relay, RankOutput, RankStarted, RankEnded, Heartbeat, Goodbye, CopyPart, Warning>(
-        *frame);
+                     Relay, RankOutput, RankStarted, RankEnded, Heartbeat, Goodbye, CopyPart, Warning,
+                     TracePart>(*frame);
+  }
+}
+
+void parse_server_message(std::string_view bytes) {
+  const std::vector<char> aligned(bytes.begin(), bytes.end());
+  try {
+    const ps::Message message(0, std::as_bytes(std::span(aligned)));
+    const std::span values = message.payload<float>(message.header.payload_bytes / 4);
+    std::string(reinterpret_cast<const char*>(message.ids.data()), message.ids.size_bytes())
+        .append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  } catch (const std::runtime_error& error) {
+    throw Error("{}", error.what());
   }
 }
 
@@ -90,7 +104,8 @@ bool try_parser(const std::string& name, std::string_view bytes) {
       {"idx", [](std::string_view input) { read_ends(open_idx(ScratchFile(input).path)); }},
       {"safetensors", parse_safetensors},
       {"manifest", parse_manifest},
-      {"wire", parse_wire}};
+      {"wire", parse_wire},
+      {"server", parse_server_message}};
   try {
     kParsers.at(name)(bytes);
     return true;

@@ -17,7 +17,7 @@ TEST(OverSsh, TheTopologiesOfConfigsMatchOneProcessOnWideAndDeep) {
                         "device=cpu"};
   int runs = 0;
   const auto train = [&](const std::string& topology, Overrides more) {
-    const std::filesystem::path output = folder / fmt::format("run{}", ++runs);
+    std::filesystem::path output = folder / fmt::format("run{}", ++runs);
     more.insert(more.begin(), small.begin(), small.end());
     more.push_back("output=" + output.string());
     const ProcessResult result = run_trainrun(Words{"-c", source_dir() / "configs/wdl_clicks.yml"} +

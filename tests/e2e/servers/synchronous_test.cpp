@@ -53,8 +53,8 @@ TEST(Bsp, ServersRunEveryOptimiserAndSchedule) {
   for (const char* optimizer :
        {"optimizer={type: adagrad, lr_decay: 0.1, initial_accumulator_value: 0.1}",
         "optimizer={type: adam, weight_decay: 0.1, schedule: {type: cosine, warmup_steps: 2}}",
-        "optimizer={type: adamw, decay_biases_and_norms: false, weight_decay: 1, "
-        "schedule: {type: plateau, patience: 0, threshold: 0.9}}",
+        ("optimizer={type: adamw, decay_biases_and_norms: false, weight_decay: 1, "
+         "schedule: {type: plateau, patience: 0, threshold: 0.9}}"),
         "model.freeze=[0.weight, 2.bias]", "train.precision=bf16"}) {
     const Overrides settings{optimizer, "train.clip_grad_norm=0", "train.eval_every=3"};
     Overrides served = settings;

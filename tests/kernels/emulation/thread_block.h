@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <tuple>
 
 #include "kernels/bfloat16.h"
 
@@ -58,7 +59,8 @@ inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 template <typename... Parameters>
 void start_grid(void* /*stream*/, unsigned blocks, unsigned threads, void (*kernel)(Parameters...),
                 Parameters... arguments) {
-  static_assert((std::is_trivially_copyable_v<Parameters> && ...) && (sizeof(Parameters) + ...) <= 4096);
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...) &&
+                sizeof(std::tuple<Parameters...>) <= 4096);
   emulation::run_grid(blocks, threads, [&] { kernel(arguments...); });
 }
 
