@@ -15,7 +15,10 @@ LINK_BYTES_A_SECOND = 125e6
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run([*map(str, command)], check=True, stdout=subprocess.PIPE, text=True).stdout
+    result = subprocess.run([*map(str, command)], check=False, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise SystemExit(result.stderr)
+    return result.stdout
 
 
 def trainrun(*arguments: object) -> str:

@@ -1,4 +1,5 @@
 #include <array>
+#include <functional>
 
 #include "core/comm/gloo_mesh.h"
 #include "core/comm/reduce.h"
@@ -42,25 +43,23 @@ class GlooCollectives final : public Collectives {
       std::ranges::transform(greetings_, sources_.begin(), [](auto& from) { return from.data.data(); });
       return reduce(call.dtype, call.reduction, sources_, bytes, target);
     }
+    if (others_.size() == 1) {
+      // Two members move no more by trading all that they have, and wait for each other less often.
+      return reduce_slices(
+          call, source, target, slice_count(bytes, slice_bytes_), [&](int, std::size_t index) {
+            const std::size_t begin = index * slice_bytes_;
+            return Slice{.in_whole = begin, .in_part = begin, .bytes = std::min(slice_bytes_, bytes - begin)};
+          });
+    }
     split_evenly(bytes, even_offsets_);
     reduce_scatter(call, source, target + even_offsets_[self_], even_offsets_);
     share_parts(call, target, even_offsets_);
   }
 
   void reduce_scatter(const Call& call, const std::byte* whole, std::byte* part, Offsets offsets) override {
-    greet(call);
-    // The next slices travel while these are reduced.
-    std::array<GlooMesh::Transfers, 2> in_flight{transfers(call), transfers(call)};
-    const std::size_t count = slice_count(offsets, slice_bytes_);
-    start_slices(in_flight[0], whole, offsets, 0);
-    for (std::size_t index = 0; index < count; ++index) {
-      if (index + 1 < count) start_slices(in_flight[(index + 1) % 2], whole, offsets, index + 1);
-      in_flight[index % 2].wait();
-      const Slice own = slice_of(offsets, self_, index, slice_bytes_);
-      for (const int other : others_) sources_[other] = inbox(other, index);
-      sources_[self_] = whole + own.in_whole;
-      reduce(call.dtype, call.reduction, sources_, own.bytes, part + own.in_part);
-    }
+    reduce_slices(call, whole, part, slice_count(offsets, slice_bytes_), [&](int member, std::size_t index) {
+      return slice_of(offsets, member, index, slice_bytes_);
+    });
   }
 
   void all_gather(const Call& call, const std::byte* part, std::byte* whole, Offsets offsets) override {
@@ -96,21 +95,41 @@ class GlooCollectives final : public Collectives {
     return scratch_.get() + (index % 2 * members_.size() + member) * slice_bytes_;
   }
 
-  void greet(const Call& call) {
+  // What `meanwhile` starts need not wait for the answers.
+  void greet(
+      const Call& call, const std::function<void()>& meanwhile = [] {}) {
     greetings_[self_].call = call;
     GlooMesh::Transfers all = transfers(call);
     for (const int other : others_) all.receive(members_[other], &greetings_[other], sizeof(Greeting));
     for (const int other : others_) all.send(members_[other], &greetings_[self_], sizeof(Greeting));
+    meanwhile();
     all.wait();
     for (const int other : others_) roster_.check_same_call(other, greetings_[other].call, call);
   }
 
-  void start_slices(GlooMesh::Transfers& all, const std::byte* whole, Offsets offsets, std::size_t index) {
-    const Slice own = slice_of(offsets, self_, index, slice_bytes_);
-    for (const int other : others_) all.receive(members_[other], inbox(other, index), own.bytes);
-    for (const int other : others_) {
-      const Slice slice = slice_of(offsets, other, index, slice_bytes_);
-      all.send(members_[other], whole + slice.in_whole, slice.bytes);
+  // Each member gets the reduction of its `count` slices, which slice_for(member, index) names.
+  template <typename SliceFor>
+  void reduce_slices(const Call& call, const std::byte* whole, std::byte* part, std::size_t count,
+                     const SliceFor& slice_for) {
+    // The next slices travel while these are reduced.
+    std::array<GlooMesh::Transfers, 2> in_flight{transfers(call), transfers(call)};
+    const auto start = [&](std::size_t index) {
+      GlooMesh::Transfers& all = in_flight[index % 2];
+      for (const int other : others_)
+        all.receive(members_[other], inbox(other, index), slice_for(self_, index).bytes);
+      for (const int other : others_) {
+        const Slice slice = slice_for(other, index);
+        all.send(members_[other], whole + slice.in_whole, slice.bytes);
+      }
+    };
+    greet(call, [&] { start(0); });
+    for (std::size_t index = 0; index < count; ++index) {
+      if (index + 1 < count) start(index + 1);
+      in_flight[index % 2].wait();
+      const Slice own = slice_for(self_, index);
+      for (const int other : others_) sources_[other] = inbox(other, index);
+      sources_[self_] = whole + own.in_whole;
+      reduce(call.dtype, call.reduction, sources_, own.bytes, part + own.in_part);
     }
   }
 

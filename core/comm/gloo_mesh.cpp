@@ -98,7 +98,7 @@ GlooMesh::GlooMesh(const Network& network, Roster roster) : roster_(std::move(ro
                                          network.timeout);
 }
 
-// A message follows its size, since Gloo would end the process over one that is longer than expected.
+// A message follows its size, so that a wrong one is an error and not a wait.
 void GlooMesh::exchange(const Outgoing* outgoing, const Incoming* incoming) {
   std::optional<Transfers> sends;
   if (outgoing != nullptr) {
@@ -132,9 +132,11 @@ void GlooMesh::Transfers::receive(int peer, void* data, std::size_t bytes) {
 }
 
 void GlooMesh::Transfers::start(int peer, std::byte* data, std::size_t bytes, bool sends) {
-  const auto slot = static_cast<std::uint64_t>(lane_);
   for (std::size_t at = 0; at < bytes; at += kPieceBytes) {
-    auto buffer = mesh_.context_->createUnboundBuffer(data + at, std::min(kPieceBytes, bytes - at));
+    const std::size_t length = std::min(kPieceBytes, bytes - at);
+    // Gloo would end the process over a piece that is longer than expected, so only equal ones can meet.
+    const std::uint64_t slot = length << 8 | static_cast<std::uint64_t>(lane_);
+    auto buffer = mesh_.context_->createUnboundBuffer(data + at, length);
     try {
       sends ? buffer->send(peer, slot) : buffer->recv(peer, slot);
     } catch (const gloo::IoException& error) {

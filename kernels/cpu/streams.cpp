@@ -1,5 +1,6 @@
 #include "kernels/cpu/streams.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <deque>
@@ -12,6 +13,9 @@
 namespace trainrun::cpu {
 namespace {
 
+// Tasks that wait for a thread of their own, or run on one.
+std::atomic<int> tasks_elsewhere;
+
 struct CpuEvent final : Event {
   // Not valid when the point is known to be reached.
   std::shared_future<void> point;
@@ -23,7 +27,12 @@ struct CpuEvent final : Event {
 
 class InlineStream final : public Stream {
  public:
-  void launch(Kernel& kernel, void* const* buffers) override { static_cast<CpuKernel&>(kernel).run(buffers); }
+  void launch(Kernel& kernel, void* const* buffers) override {
+    // With a rank on every core, the threads of a collective would otherwise wait for a timer's tick at each
+    // step.
+    if (tasks_elsewhere.load(std::memory_order_relaxed) > 0) std::this_thread::yield();
+    static_cast<CpuKernel&>(kernel).run(buffers);
+  }
   void copy(void* target, const void* source, std::size_t bytes) override {
     if (bytes > 0) std::memcpy(target, source, bytes);
   }
@@ -89,6 +98,7 @@ class ThreadStream final : public Stream {
     {
       const std::lock_guard lock(mutex_);
       tasks_.push_back(std::move(task));
+      ++tasks_elsewhere;
     }
     queued_.notify_one();
   }
@@ -99,7 +109,10 @@ class ThreadStream final : public Stream {
     while (true) {
       std::unique_lock lock(mutex_);
       queued_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
-      if (closing_) return tasks_.clear();
+      if (closing_) {
+        tasks_elsewhere -= static_cast<int>(tasks_.size());
+        return tasks_.clear();
+      }
       const Task task = std::move(tasks_.front());
       tasks_.pop_front();
       lock.unlock();
@@ -114,6 +127,7 @@ class ThreadStream final : public Stream {
           failure = std::current_exception();
         }
       }
+      --tasks_elsewhere;
     }
   }
 

@@ -44,7 +44,7 @@ TRAINRUN_STRATEGY(
     .flags = kFlags,
     .options = {{.name = "bucket_mb",
                  .type = TRAINRUN_OPTION_NUMBER,
-                 .default_value = "8",
+                 .default_value = "2",
                  .help = "MiB of gradients to gather for one all-reduce",
                  .maximum = 1e6},
                 {.name = "compression",

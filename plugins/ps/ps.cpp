@@ -37,7 +37,7 @@ class ParameterServers {
     const bool exact = options_.synchronous && options_.push_every == 1 && options_.cache == 0;
     context.set_flags((options_.synchronous ? TRAINRUN_SPLITS_BATCH : TRAINRUN_ASYNCHRONOUS) |
                       (exact ? 0 : TRAINRUN_INEXACT));
-    context.set_bucket_bytes(options_.dense_on_servers ? 1 << 20 : 8 << 20);
+    context.set_bucket_bytes(options_.dense_on_servers ? 1 << 20 : 2 << 20);
   }
 
   void serve(Context& context) { run_server(context, options_); }

@@ -9,7 +9,7 @@ using namespace trainrun::plugin;
 class Zero {
  public:
   explicit Zero(Context& context) : stage_(static_cast<int>(context.integer("stage"))) {
-    context.set_bucket_bytes(8 << 20);
+    context.set_bucket_bytes(2 << 20);
   }
 
   void partition(Context& context) {
