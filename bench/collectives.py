@@ -54,7 +54,7 @@ def against_open_mpi() -> None:
 
 def over_a_link(nodes: Path, folder: Path) -> None:
     size = 64 << 20
-    rate = size / our_microseconds(size, "-c", nodes) * 1e6
+    rate = size / median(our_microseconds(size, "-c", nodes) for _ in range(ROUNDS)) * 1e6
     print(
         f"all-reduce of 64 MiB: {rate * 8e-6:.0f} Mbit/s, {rate / LINK_BYTES_A_SECOND:.0%} of the link's rate"
     )

@@ -84,13 +84,13 @@ def main() -> None:
         period = 5
         settings = [
             "train.threads=1",
-            f"train.steps={3 * period}",
+            f"train.steps={4 * period}",
             f"checkpoint={{every: {period}, keep: 1}}",
         ]
         step_ms, _ = Trainrun("trainrun", "gpt2", folder, 2, settings).train()
         usual = statistics.median(step_ms[1:period])
         print(f"a step of gpt2 takes {usual:.0f} ms")
-        for saved in (period, 2 * period):
+        for saved in (period, 2 * period, 3 * period):
             extra = [ms - usual for ms in step_ms[saved : saved + period]]
             print(
                 f"saving step {saved} adds {extra[0]:.0f} ms to the next step, and {sum(extra):.0f} ms in all"

@@ -14,6 +14,8 @@ void ShardFile::append(std::int64_t step, std::string_view bytes) {
       file_.emplace(unfinished_checkpoint(folder_, step) / shard_file(rank_));
     }
     file_->append(bytes);
+    // A checkpoint is seldom read, and would push the data out of memory.
+    file_->write_behind();
   } catch (const std::runtime_error& error) {
     failure_ = error.what();
     file_.reset();

@@ -1,5 +1,8 @@
 #include "core/checkpoint/state.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -74,17 +77,22 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
     return write(pieces, fetch, std::move(manifest));
   }
 
-  const Memory copy = host->allocate(bytes, MemoryKind::device);
-  auto* values = reinterpret_cast<float*>(copy.get());
+  if (bytes > copy_bytes_) copy_ = host->allocate(copy_bytes_ = bytes, MemoryKind::device);
+  auto* values = reinterpret_cast<float*>(copy_.get());
   for (std::size_t piece = 0; piece < pieces.size(); ++piece)
     copy_out(*sources[piece], pieces[piece].elements, runtime_, values + offsets[piece]);
-  writer_ = std::jthread([this, copy, values, offsets, pieces, manifest] {
+  writer_ = std::jthread([this, values, offsets, pieces, manifest] {
+    // On Linux this is for one thread. On a busy core it still gets a quarter of the time.
+    [[maybe_unused]] const int priority = ::nice(5);
     write(
         pieces,
         [&](std::size_t piece, Range elements) {
           return values + offsets[piece] + (elements.begin - pieces[piece].elements.begin);
         },
         manifest);
+    // New memory costs more to touch than to fill. This stays for the next save, unless the system needs it.
+    const std::size_t page = ::getpagesize();
+    ::madvise(values, copy_bytes_ / page * page, MADV_FREE);
   });
 }
 

@@ -42,6 +42,8 @@ class ShardSaver {
 
   CheckpointLink& link_;
   RankRuntime& runtime_;
+  Memory copy_;
+  std::size_t copy_bytes_ = 0;
   std::jthread writer_;
 };
 

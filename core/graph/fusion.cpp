@@ -38,6 +38,11 @@ void absorb(Node& consumer, const Node& source, const std::string& step, ValueId
 
 bool is_finished(const Node& node) { return node.attributes.flag("addend") || node.attributes.flag("relu"); }
 
+bool is_relu(const Node& node) {
+  return node.op == "activation" &&
+         static_cast<Activation>(node.attributes.integer("kind")) == Activation::relu;
+}
+
 void fuse_add(const Graph& graph, const SoleProducers& producers, Node& add) {
   ValueId first = add.inputs[0];
   ValueId second = add.inputs[1];
@@ -73,13 +78,24 @@ void fuse_output_layer(Graph& graph, bool saves_memory) {
   graph.prune();
 }
 
+void pool_before_relu(Graph& graph) {
+  const SoleProducers producers(graph);
+  for (Node& second : graph.nodes) {
+    if (second.op != "pool" || second.attributes.flag("average")) continue;
+    Node* first = producers.of(second.inputs[0], second);
+    if (first == nullptr || !is_relu(*first)) continue;
+    std::swap(first->op, second.op);
+    std::swap(first->attributes, second.attributes);
+    graph.infer(*first);
+  }
+}
+
 void fuse_epilogues(Graph& graph) {
   const SoleProducers producers(graph);
   for (Node& node : graph.nodes) {
     if (node.op == "add") {
       fuse_add(graph, producers, node);
-    } else if (node.op == "activation" &&
-               static_cast<Activation>(node.attributes.integer("kind")) == Activation::relu) {
+    } else if (is_relu(node)) {
       const Node* source = producers.of(node.inputs[0], node);
       if (source != nullptr && source->op == "matmul") absorb(node, *source, "relu");
     }

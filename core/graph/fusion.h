@@ -8,6 +8,9 @@ namespace trainrun {
 // Unless it `saves_memory`, it leaves out the case where that costs time and saves little.
 void fuse_output_layer(Graph& graph, bool saves_memory);
 
+// A maximum and a ReLU give the same in either order, and there is less to rectify afterwards.
+void pool_before_relu(Graph& graph);
+
 // Folds biases, residual sums and ReLUs into the kernels before them.
 void fuse_epilogues(Graph& graph);
 

@@ -55,6 +55,7 @@ void add_loss_to_totals(Graph& graph) {
 
 void prepare_for_lowering(Graph& graph, const PassOptions& options) {
   fuse_output_layer(graph, options.recompute);
+  pool_before_relu(graph);
   expand(graph, &Op::expand_before_autodiff);
   if (options.training) {
     if (options.recompute) mark_recomputed(graph);

@@ -63,6 +63,18 @@ void AtomicFile::write_at(std::size_t offset, std::string_view bytes) {
   write_through(offset, bytes);
 }
 
+void AtomicFile::write_behind() {
+  constexpr off_t kStretch = 16 << 20;
+  for (; released_ + 2 * kStretch <= static_cast<off_t>(flushed_); released_ += kStretch) {
+    ::sync_file_range(descriptor_, released_ + kStretch, kStretch, SYNC_FILE_RANGE_WRITE);
+    // A failed write is reported once, so here and not by commit().
+    if (::sync_file_range(descriptor_, released_, kStretch, SYNC_FILE_RANGE_WRITE_AND_WAIT) != 0 &&
+        errno != ENOSYS)
+      fail();
+    ::posix_fadvise(descriptor_, released_, kStretch, POSIX_FADV_DONTNEED);
+  }
+}
+
 void AtomicFile::commit() {
   flush();
   if (::fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();

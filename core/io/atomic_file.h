@@ -1,6 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
 #include <cstddef>
+
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -20,6 +22,8 @@ class AtomicFile {
   // Buffered, so small pieces are cheap.
   void append(std::string_view bytes);
   void write_at(std::size_t offset, std::string_view bytes);
+  // Sends all but the newest of what was appended to the disk, and takes it out of the system's cache.
+  void write_behind();
   void commit();
 
   // Removes what killed writers of `path` left behind. No other writer may be at work.
@@ -34,6 +38,7 @@ class AtomicFile {
   std::filesystem::path temporary_;
   int descriptor_ = -1;
   std::size_t flushed_ = 0;
+  off_t released_ = 0;
   std::string buffer_;
 };
 
