@@ -3,9 +3,10 @@
 namespace trainrun::cuda {
 namespace {
 
-__global__ void write_time(std::int64_t* target) { *target = nanoseconds_now(); }
-
-void read_clock(const Launch& io) { launch(io, 1, 1, write_time, io.out<std::int64_t>(0)); }
+void read_clock(const Launch& io) {
+  auto* target = io.out<std::int64_t>(0);
+  for_each(io, 1, [=] __device__(Index) { *target = nanoseconds_now(); });
+}
 
 }  // namespace
 

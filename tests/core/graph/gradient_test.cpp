@@ -377,6 +377,7 @@ const std::map<std::string, Build>& cases() {
   return table;
 }
 
+// A custom op's gradient is its program's, and e2e/api compares one with the built-in ops.
 TEST(Gradients, EveryOpIsInTheTable) {
   // Nothing that is trained comes before these in a model.
   std::set<std::string> covered{"all_reduce", "cache_append", "convert", "positions", "rotary_angles"};
@@ -387,7 +388,8 @@ TEST(Gradients, EveryOpIsInTheTable) {
     for (const Node& node : subject.graph.nodes) covered.insert(node.op);
   }
   for (const auto& [name, op] : all_ops()) {
-    EXPECT_TRUE(op.shapes == nullptr || covered.contains(name)) << "add a case for " << name;
+    EXPECT_TRUE(op.shapes == nullptr || op.runs_on_host || covered.contains(name))
+        << "add a case for " << name;
   }
 }
 

@@ -46,8 +46,10 @@ std::string metrics_of(const fs::path& run) {
   std::istringstream lines(read_text(run / "metrics.jsonl"));
   std::string text;
   for (std::string line; std::getline(lines, line); text += line + '\n') {
-    if (const auto at = line.find(",\"step_ms\""); at != std::string::npos)
-      line.erase(at, line.find_first_of(",}", at + 1) - at);
+    for (const char* field : {",\"step_ms\"", ",\"ps.bytes\""}) {
+      if (const auto at = line.find(field); at != std::string::npos)
+        line.erase(at, line.find_first_of(",}", at + 1) - at);
+    }
   }
   return text;
 }

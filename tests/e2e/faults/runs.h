@@ -9,7 +9,7 @@ namespace trainrun::testing {
 JobResult resume(const std::filesystem::path& run, const Overrides& overrides = {});
 // The names in its checkpoints/, hidden ones too, sorted.
 Words checkpoints_of(const std::filesystem::path& run);
-// Its metrics.jsonl without the timings.
+// Its metrics.jsonl without the timings, and without the traffic, which servers count from their start.
 std::string metrics_of(const std::filesystem::path& run);
 
 // The living descendants of a process whose command line has `word`.
