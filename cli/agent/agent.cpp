@@ -11,6 +11,7 @@
 #include "cli/agent/preflight.h"
 #include "cli/agent/probe.h"
 #include "cli/agent/rank_group.h"
+#include "cli/system/events.h"
 #include "cli/system/sockets.h"
 
 namespace trainrun {
@@ -26,12 +27,15 @@ bool serve(Channel& launcher) {
   std::unique_ptr<FileCache> cache;
   ReservedPort port;
   std::unique_ptr<ProbeListener> listener;
+  std::optional<Repeater> heartbeats;
 
   while (launcher.drain(kForever)) {
     const std::optional<Frame> frame = launcher.receive(kForever);
     if (!frame) break;
     if (frame->type == Prepare::kType) {
       request = unpack<Prepare>(*frame);
+      heartbeats.emplace(std::chrono::milliseconds(request.link_timeout_ms) / kHeartbeatsPerTimeout,
+                         [&launcher] { launcher.send(pack(Heartbeat{})); });
       Prepared answer;
       if (!request.cache_dir.empty()) {
         cache = std::make_unique<FileCache>(request);
@@ -54,6 +58,7 @@ bool serve(Channel& launcher) {
       launcher.send(pack(Probed{probe(unpack<Probe>(*frame).targets)}));
     } else {
       listener.reset();
+      heartbeats.reset();
       return run_ranks(unpack<Start>(*frame), environment, launcher);
     }
   }
@@ -104,7 +109,9 @@ int run_guarded(Channel& launcher) {
   if (agent < 0) throw Error("cannot start an agent: {}.", std::strerror(errno));
   if (agent > 0) return keep_watch(agent, signals);
 
-  ::setsid();
+  // Alone in a group of its keeper's session, it is woken by the kernel if the keeper dies while it is
+  // stopped.
+  ::setpgid(0, 0);
   ::sigprocmask(SIG_SETMASK, &before, nullptr);
   adopt_orphans();
   ::prctl(PR_SET_PDEATHSIG, SIGHUP);

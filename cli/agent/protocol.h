@@ -55,9 +55,12 @@ struct Prepare {
   std::string inputs_folder;
   std::vector<ShippedFile> inputs;
   std::vector<ShippedFile> workdir_files;
+  // From now until Start, the agent sends heartbeats often enough for it.
+  int link_timeout_ms = 0;
   static auto fields(auto& m) {
     return std::tie(m.workdir, m.launch_dir, m.env, m.devices, m.backend, m.last_device, m.program, m.script,
-                    m.host_inputs, m.cache_dir, m.inputs_folder, m.inputs, m.workdir_files);
+                    m.host_inputs, m.cache_dir, m.inputs_folder, m.inputs, m.workdir_files,
+                    m.link_timeout_ms);
   }
 };
 

@@ -101,7 +101,7 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }
   if (!external) return launch(job, launch_options);
-  Hosts hosts = gather_external_hosts(*external);
+  Hosts hosts = gather_external_hosts(*external, job.launch.link_timeout);
   place_job_on(hosts, job);
   return launch(job, launch_options, std::move(hosts));
 }

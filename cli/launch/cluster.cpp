@@ -106,7 +106,7 @@ void Cluster::agree_on_device() {
 void Cluster::connect(Host& host) const {
   if (host.kind == Host::Kind::kLocal) {
     start_local_agent(host);
-    host.greet();
+    host.greet(job_.launch.link_timeout);
   } else {
     start_remote_agent(host, job_.launch, shipment_.program);
   }
@@ -134,7 +134,8 @@ Prepare Cluster::describe_needs(const Host& host) const {
       .backend = host.node.workers > 0 ? backend_ : "",
       .last_device = std::min(host.node.workers, own_devices > 0 ? own_devices : host.node.workers) - 1,
       .program = job_.command.empty() ? "" : job_.command[0],
-      .host_inputs = host_inputs(host.kind)};
+      .host_inputs = host_inputs(host.kind),
+      .link_timeout_ms = static_cast<int>(job_.launch.link_timeout.count())};
   if (host.kind != Host::Kind::kSsh) return request;
 
   if (!job_.program.empty()) request.program.clear();

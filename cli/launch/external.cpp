@@ -107,7 +107,7 @@ void place_job_on(Hosts& hosts, Job& job) {
   job.topology = read_topology(job.config["nodes"]);
 }
 
-Hosts gather_external_hosts(const ExternalStart& start) {
+Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_timeout) {
   console::note(
       fmt::format("Started through {} as the first of {} workers, which take the place of the job's nodes.",
                   start.manager, start.size));
@@ -118,7 +118,7 @@ Hosts gather_external_hosts(const ExternalStart& start) {
   wait_for_agents(start, hosts);
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
     try {
-      hosts[rank].greet();
+      hosts[rank].greet(link_timeout);
     } catch (const Error& error) {
       throw Error("rank {}: {}", rank, error.what());
     }

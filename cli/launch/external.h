@@ -24,7 +24,7 @@ struct ExternalStart {
 std::optional<ExternalStart> detect_external_start(const Environment& environment);
 
 // In the first process: waits for the others.
-Hosts gather_external_hosts(const ExternalStart& start);
+Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_timeout);
 // Replaces the job's nodes with where those processes are. Those that can share memory become one node.
 void place_job_on(Hosts& hosts, Job& job);
 

@@ -11,10 +11,16 @@ namespace {
 
 constexpr std::size_t kHostsAtOnce = 128;
 constexpr auto kSendPatience = std::chrono::minutes(1);
-// An agent may have a large folder to read or to lay out.
+// An agent that shows signs of life may have a large folder to read or to lay out.
 constexpr auto kAnswerPatience = std::chrono::minutes(10);
 
 }  // namespace
+
+std::string describe_silence(Clock::duration link_timeout) {
+  return fmt::format(
+      "it has been silent for {:g} s. Check the host and the network, or raise launch.link_timeout.",
+      std::chrono::duration<double>(link_timeout).count());
+}
 
 void Host::tell(const Frame& frame) const {
   channel->send(frame);
@@ -25,13 +31,19 @@ void Host::tell(const Frame& frame) const {
 }
 
 Frame Host::next_answer() const {
-  std::optional<Frame> frame = channel->receive(kAnswerPatience);
-  if (!frame) throw Error("its agent {}.", channel->ended() ? "ended unexpectedly" : "does not answer");
-  if (frame->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*frame).error);
-  return std::move(*frame);
+  for (const auto deadline = Clock::now() + kAnswerPatience; Clock::now() < deadline;) {
+    std::optional<Frame> frame = channel->receive(link_timeout);
+    if (!frame)
+      throw Error("{}", channel->ended() ? "its agent ended unexpectedly." : describe_silence(link_timeout));
+    if (frame->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*frame).error);
+    if (frame->type != Heartbeat::kType) return std::move(*frame);
+  }
+  throw Error("its agent has been busy for {} minutes. Check the host's disks and devices.",
+              kAnswerPatience.count());
 }
 
-void Host::greet() {
+void Host::greet(Clock::duration timeout) {
+  link_timeout = timeout;
   const Hello hello = unpack<Hello>(next_answer());
   if (hello.version != kProtocolVersion) throw Error("it runs another version of trainrun.");
   machine = hello.machine;

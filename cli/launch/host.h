@@ -27,6 +27,7 @@ struct Host {
   // What carries the channel: a process or a connection. It ends after the channel has been closed.
   std::shared_ptr<void> carrier;
   std::unique_ptr<Channel> channel;
+  Clock::duration link_timeout{};
   Machine machine;
   std::string cache_dir;
   std::vector<Problem> problems;
@@ -39,8 +40,8 @@ struct Host {
   void tell(const Frame& frame) const;
   // The next frame. Throws if the agent has failed, has gone or stays silent.
   Frame next_answer() const;
-  // Reads the agent's first message.
-  void greet();
+  // Reads the agent's first message. From then on, it may be silent for no longer than `timeout`.
+  void greet(Clock::duration timeout);
 
   template <typename Answer, typename Request>
   Answer ask(const Request& request) const {
@@ -61,5 +62,7 @@ struct Hosts : std::vector<Host> {
 void for_each_host(Hosts& hosts, const std::function<void(Host&)>& work);
 
 void start_local_agent(Host& host);
+
+std::string describe_silence(Clock::duration link_timeout);
 
 }  // namespace trainrun

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <future>
-#include <thread>
 
 #include "cli/console.h"
 #include "cli/launch/coordinator.h"
@@ -52,24 +50,6 @@ struct Failure {
   bool would_recur = false;
 };
 
-// On a thread of its own, so that a launcher whose output is held up does not look lost.
-class Heartbeats {
- public:
-  Heartbeats(Hosts& hosts, milliseconds interval)
-      : thread_([&hosts, interval, stopped = stop_.get_future()] {
-          while (stopped.wait_for(interval) == std::future_status::timeout) {
-            for (Host& host : hosts) {
-              if (host.kind != Host::Kind::kLocal) host.channel->send(pack(Heartbeat{}));
-            }
-          }
-        }) {}
-  ~Heartbeats() { stop_.set_value(); }
-
- private:
-  std::promise<void> stop_;
-  std::jthread thread_;
-};
-
 class Supervisor {
  public:
   Supervisor(const Job& job, Cluster& cluster, const Attempt& attempt)
@@ -92,7 +72,12 @@ class Supervisor {
 
   Ending run() {
     start_ranks();
-    const Heartbeats heartbeats(hosts_, job_.launch.link_timeout / kHeartbeatsPerTimeout);
+    // On a thread of its own, so that a launcher whose output is held up does not look lost.
+    const Repeater heartbeats(job_.launch.link_timeout / kHeartbeatsPerTimeout, [this] {
+      for (Host& host : hosts_) {
+        if (host.kind != Host::Kind::kLocal) host.channel->send(pack(Heartbeat{}));
+      }
+    });
     while (!std::ranges::all_of(links_, &LinkState::closed)) take_turn();
 
     double peak_rss_mib = 0;
@@ -170,9 +155,7 @@ class Supervisor {
       if (links_[host].readable) {
         listen_to(host);
       } else if (polled >= give_up_at(hosts_[host])) {
-        close_link(host, fmt::format("it has been silent for {:g} s. Check the host and the network, or "
-                                     "raise launch.link_timeout.",
-                                     std::chrono::duration<double>(job_.launch.link_timeout).count()));
+        close_link(host, describe_silence(job_.launch.link_timeout));
       }
     }
     if (const std::optional<Watchdog::Hang> hang = stopping_ ? std::nullopt : watchdog_.look())

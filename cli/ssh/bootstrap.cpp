@@ -179,7 +179,7 @@ void start_remote_agent(Host& host, const LaunchSettings& settings, const Bundle
 
   host.channel = std::make_unique<Channel>(shell.release());
   try {
-    host.greet();
+    host.greet(settings.link_timeout);
   } catch (const Error&) {
     if (!host.channel->ended()) throw;
     throw Error(

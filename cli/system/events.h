@@ -4,6 +4,8 @@
 
 #include <csignal>
 #include <functional>
+#include <future>
+#include <thread>
 #include <vector>
 
 #include "core/control/channel.h"
@@ -22,6 +24,20 @@ class Poller {
  private:
   std::vector<pollfd> entries_;
   std::vector<std::function<void()>> handlers_;
+};
+
+// Does something at intervals, on a thread of its own, for as long as it exists.
+class Repeater {
+ public:
+  Repeater(Clock::duration interval, std::function<void()> action)
+      : thread_([interval, action = std::move(action), stopped = stop_.get_future()] {
+          while (stopped.wait_for(interval) == std::future_status::timeout) action();
+        }) {}
+  ~Repeater() { stop_.set_value(); }
+
+ private:
+  std::promise<void> stop_;
+  std::jthread thread_;
 };
 
 // Turns signals into something to poll for. There is one at a time.

@@ -1,6 +1,7 @@
 // Kills, stops and disconnects the processes of running jobs at random. TRAINRUN_CHAOS_FAULTS sets the number
 // of faults for each layout, and TRAINRUN_CHAOS_SEED the seed.
 #include <fmt/core.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -9,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "core/control/file_descriptor.h"
 #include "tests/e2e/faults/runs.h"
 #include "tests/support/ssh_server.h"
 
@@ -46,19 +48,21 @@ class Chaos : public ::testing::TestWithParam<Layout> {
     if (victims.empty()) return false;
     const pid_t victim = victims[random_() % victims.size()];
     const auto how = random_() % 8;
+    if (how == 7 && server_ && std::ranges::count(descendants(server_->pid(), word), victim) > 0)
+      frozen_.emplace_back(static_cast<int>(::syscall(SYS_pidfd_open, victim, 0)));
     if (::kill(victim, how < 6 ? SIGKILL : SIGSTOP) != 0) return false;
     if (how == 6) {
       std::this_thread::sleep_for(milliseconds(random_() % 200));
       ::kill(victim, SIGCONT);
     }
-    if (how == 7) stopped_.push_back(victim);
     return true;
   }
 
   std::mt19937 random_{static_cast<unsigned>(setting("TRAINRUN_CHAOS_SEED", 1)) +
                        static_cast<unsigned>(std::hash<std::string>()(GetParam().name))};
   std::optional<SshServer> server_;
-  std::vector<pid_t> stopped_;
+  // The stopped processes of the second host, as handles: their ids may be used again.
+  std::vector<FileDescriptor> frozen_;
 };
 
 INSTANTIATE_TEST_SUITE_P(
@@ -108,9 +112,8 @@ TEST_P(Chaos, LeavesTheSameWeightsAndNothingElse) {
     restarts += nlohmann::json::parse(read_text(result.folder / "summary.json"))["restarts"].get<int>();
 
     // A host that was cut off or frozen comes back at last.
-    for (const pid_t pid : server_ ? descendants(server_->pid(), "") : std::vector<pid_t>()) {
-      if (std::ranges::count(stopped_, pid) > 0) ::kill(pid, SIGCONT);
-    }
+    for (const FileDescriptor& process : std::exchange(frozen_, {}))
+      ::syscall(SYS_pidfd_send_signal, process.get(), SIGCONT, nullptr, 0);
     EXPECT_TRUE(eventually([&] { return std::ranges::none_of(seen, is_running); })) << result.process;
     EXPECT_TRUE(fs::is_empty(running.temporary()));
     for (const fs::path& file : fs::recursive_directory_iterator(result.folder))

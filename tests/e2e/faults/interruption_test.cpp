@@ -94,6 +94,25 @@ TEST(Hangs, AStoppedRankIsNamedAndAPauseChangesNothing) {
   EXPECT_FALSE(is_running(victim));
 }
 
+TEST(Hangs, AnAgentThatFreezesDuringTheLaunchIsNamed) {
+  const TinyJob job(TinyModel::mlp);
+  const SshServer server;
+  // The launch waits for this host, while the local agent is there already.
+  ::kill(server.pid(), SIGSTOP);
+  RunningJob running(
+      job, {"nodes=[localhost, " + server.node() + "]", "launch={ssh_config: /dev/null, link_timeout: 2s}"});
+  std::vector<pid_t> agents;
+  EXPECT_TRUE(
+      eventually([&] { return (agents = descendants(running.launcher().pid(), "--agent")).size() == 2; }));
+  for (const pid_t pid : agents) ::kill(pid, SIGSTOP);
+  ::kill(server.pid(), SIGCONT);
+
+  const ProcessResult result = running.launcher().wait();
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.err, HasSubstr("localhost: it has been silent for 2 s"));
+  EXPECT_TRUE(std::ranges::none_of(agents, is_running));
+}
+
 TEST(Hangs, ASlowRankIsReportedAndIsNoHang) {
   const TinyJob job(TinyModel::mlp);
   RunningJob running(job, endless(3) + Words{"timeout=2s", "strategy={name: awkward, sleep_ms: 100}"});

@@ -238,11 +238,16 @@ TEST_F(LocalLaunch, AKilledTrainerIsBlamedAndNotThoseWhoWaitForIt) {
 }
 
 TEST_F(LocalLaunch, NothingSurvivesTheDeathOfARankOrOfEitherHalfOfItsAgent) {
-  for (const std::string victim : {"rank", "agent", "keeper"}) {
+  for (const std::string victim : {"rank", "agent", "keeper", "keeper of a stopped agent"}) {
     Process launcher(
         trainrun_command(Words{"--set", "nodes=[localhost, localhost]"} + kShortGrace + stubborn_command()),
         here());
     const std::vector<RankPids> ranks = wait_for_ranks(launcher, 2);
+    if (victim.ends_with("stopped agent")) {
+      ::kill(ranks[1].agent, SIGSTOP);
+      const std::string status = fmt::format("/proc/{}/status", ranks[1].agent);
+      ASSERT_TRUE(eventually([&] { return run_process({"grep", "-q", "^State:.T", status}).status == 0; }));
+    }
     ::kill(victim == "rank"    ? ranks[1].rank
            : victim == "agent" ? ranks[1].agent
                                : parent_of(ranks[1].agent),

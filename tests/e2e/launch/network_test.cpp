@@ -116,6 +116,13 @@ TEST_F(SeparateHosts, CheckNamesThePairThatCannotConnect) {
   EXPECT_THAT(result.out, HasSubstr(server(1).name() + ": ready"));
 }
 
+TEST_F(SeparateHosts, AnAgentThatIsStillAtWorkIsNotTakenForLost) {
+  // What is sent to an address that nobody has gets no answer, so the probe waits out its time.
+  host(3).run("ip neigh replace 10.9.0.2 lladdr 02:00:00:00:00:99 dev nic3");
+  const ProcessResult result = run_there({"check", "-c", "nodes.yml", "--set", "launch.link_timeout=2"});
+  EXPECT_THAT(result.err, AllOf(HasSubstr(server(3).name() + " cannot connect"), Not(HasSubstr("silent"))));
+}
+
 TEST_F(SeparateHosts, HostsWhoseDataDifferAreRefused) {
   write_training_job(folder_);
   const std::string labels = (folder_ / "y.npy").string();
