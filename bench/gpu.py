@@ -34,7 +34,7 @@ def time_pytorch(workload: Workload, folder: Path, device: str, compiled: bool) 
     padded = workload.model | {"vocab_size": -(-workload.model["vocab_size"] // 64) * 64}
     model = Gpt(dataclasses.replace(workload, model=padded)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
-    start_afresh(model, optimizer)
+    start_afresh(model, [optimizer])
     batches = [(x.to(device), y.to(device)) for x, y in load_batches(workload, folder, 0, 1)]
 
     def eager_loss(inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
