@@ -81,20 +81,19 @@ def main() -> None:
         )
 
         prepare("gpt2", folder)
-        period = 5
+        # Long enough that the first steps are over before the first save takes its memory.
+        period = 16
         settings = [
             "train.threads=1",
-            f"train.steps={4 * period}",
+            f"train.steps={3 * period - 1}",
             f"checkpoint={{every: {period}, keep: 1}}",
         ]
         step_ms, _ = Trainrun("trainrun", "gpt2", folder, 2, settings).train()
-        usual = statistics.median(step_ms[1:period])
+        usual = statistics.median(step_ms[1:6])
         print(f"a step of gpt2 takes {usual:.0f} ms")
-        for saved in (period, 2 * period, 3 * period):
-            extra = [ms - usual for ms in step_ms[saved : saved + period]]
-            print(
-                f"saving step {saved} adds {extra[0]:.0f} ms to the next step, and {sum(extra):.0f} ms in all"
-            )
+        for saved in (period, 2 * period):
+            longest = max(step_ms[saved - period // 2 : saved + period // 2])
+            print(f"saving step {saved} adds at most {longest - usual:.0f} ms to a step")
 
 
 if __name__ == "__main__":

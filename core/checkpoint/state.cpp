@@ -1,9 +1,9 @@
 #include "core/checkpoint/state.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "core/base/activity.h"
@@ -62,13 +62,7 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
     pieces.push_back(piece.saved);
     offsets.push_back(offsets.back() + piece.saved.elements.size());
   }
-  const std::size_t bytes = offsets.back() * sizeof(float);
-  const std::unique_ptr<Device> host = cpu_accelerator().open({});
-  // The node's other ranks are about to do the same.
-  const std::vector<int>& nodes = runtime_.network().node_of_rank;
-  const auto neighbours =
-      std::ranges::count(nodes, nodes[std::min<std::size_t>(runtime_.network().rank, nodes.size() - 1)]);
-  if (!in_background || bytes * (neighbours + 1) > host->memory_statistics().available) {
+  if (!in_background || !make_room(offsets.back() * sizeof(float))) {
     std::vector<float> block(kBlockElements);
     const auto fetch = [&](std::size_t piece, Range elements) {
       copy_out(*sources[piece], elements, runtime_, block.data());
@@ -77,7 +71,6 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
     return write(pieces, fetch, std::move(manifest));
   }
 
-  if (bytes > copy_bytes_) copy_ = host->allocate(copy_bytes_ = bytes, MemoryKind::device);
   auto* values = reinterpret_cast<float*>(copy_.get());
   for (std::size_t piece = 0; piece < pieces.size(); ++piece)
     copy_out(*sources[piece], pieces[piece].elements, runtime_, values + offsets[piece]);
@@ -90,10 +83,37 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
           return values + offsets[piece] + (elements.begin - pieces[piece].elements.begin);
         },
         manifest);
-    // New memory costs more to touch than to fill. This stays for the next save, unless the system needs it.
-    const std::size_t page = ::getpagesize();
-    ::madvise(values, copy_bytes_ / page * page, MADV_FREE);
   });
+}
+
+void ShardSaver::prepare(const std::vector<StatePiece>& state) {
+  std::size_t bytes = 0;
+  for (const StatePiece& piece : state) bytes += piece.saved.elements.size() * sizeof(float);
+  if (copy_bytes_ > 0 || !make_room(bytes)) return;
+  writer_ = std::jthread([this](const std::stop_token& save_has_come) {
+    constexpr std::size_t kStretch = 4 << 20;
+    for (std::size_t offset = 0; offset < copy_bytes_ && !save_has_come.stop_requested();
+         offset += kStretch) {
+      const auto began = std::chrono::steady_clock::now();
+      std::memset(copy_.get() + offset, 0, std::min(kStretch, copy_bytes_ - offset));
+      // A priority would not do: what a virtual machine's host spends on a fault is not charged to the
+      // thread.
+      std::this_thread::sleep_for(2 * (std::chrono::steady_clock::now() - began));
+    }
+  });
+}
+
+// New memory costs more to touch than to fill, so the copy's stays from one save to the next.
+bool ShardSaver::make_room(std::size_t bytes) {
+  if (bytes <= copy_bytes_) return true;
+  const std::unique_ptr<Device> host = cpu_accelerator().open({});
+  // The node's other ranks are about to do the same.
+  const std::vector<int>& nodes = runtime_.network().node_of_rank;
+  const auto neighbours =
+      std::ranges::count(nodes, nodes[std::min<std::size_t>(runtime_.network().rank, nodes.size() - 1)]);
+  if (bytes * (neighbours + 1) > host->memory_statistics().available) return false;
+  copy_ = host->allocate(copy_bytes_ = bytes, MemoryKind::device);
+  return true;
 }
 
 void ShardSaver::write(const std::vector<SavedPiece>& pieces, const Fetch& fetch, Manifest manifest) {

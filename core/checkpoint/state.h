@@ -34,10 +34,13 @@ class ShardSaver {
   // The device must be idle. In the background, it returns once the state has been copied, if the host has
   // the memory for that.
   void save(const std::vector<StatePiece>& state, Manifest manifest, bool in_background);
+  // Has the system hand out the memory for the first copy now, while training goes on.
+  void prepare(const std::vector<StatePiece>& state);
 
  private:
   using Fetch = std::function<const float*(std::size_t piece, Range elements)>;
 
+  bool make_room(std::size_t bytes);
   void write(const std::vector<SavedPiece>& pieces, const Fetch& fetch, Manifest manifest);
 
   CheckpointLink& link_;

@@ -83,6 +83,10 @@ bool TrainingLoop::step_together(const Dataset* batch) {
     return true;
   }
   if (is_due || (saving_.keep_best && progress_.best)) save(!is_last);
+  if (!has_prepared_saving_ && is_save_near()) {
+    saver_.prepare(worker_->state());
+    has_prepared_saving_ = true;
+  }
   if (was_interrupted_) {
     // No rank may leave while another still needs it.
     worker_->runtime().host_world().barrier(worker_->runtime().host_stream());
@@ -210,6 +214,22 @@ void TrainingLoop::observe(double eval_loss) {
       std::ranges::all_of(progress_.eval_losses, [&](double earlier) { return eval_loss < earlier; });
   progress_.eval_losses.push_back(eval_loss);
   setup_.schedule.observe(eval_loss);
+}
+
+// Whether a periodic save will come in the next seconds, and before the end.
+bool TrainingLoop::is_save_near() const {
+  constexpr double kLeadMs = 10'000;
+  if (!saving_.enabled || last_.step == 0 || was_interrupted_) return false;
+  const double ms_to_end = static_cast<double>(setup_.steps - progress_.step) * last_.step_ms;
+  double ms_to_save = ms_to_end;
+  if (saving_.every_steps) {
+    ms_to_save =
+        static_cast<double>(*saving_.every_steps - progress_.step % *saving_.every_steps) * last_.step_ms;
+  } else if (saving_.every_time) {
+    ms_to_save =
+        static_cast<double>(saving_.every_time->count()) - static_cast<double>(last_finish_ - began_) / 1e6;
+  }
+  return ms_to_save < std::min(kLeadMs, ms_to_end);
 }
 
 void TrainingLoop::save(bool in_background) {

@@ -54,6 +54,7 @@ class TrainingLoop {
   bool should_stop();
   void evaluate_at(std::int64_t step);
   void observe(double eval_loss);
+  bool is_save_near() const;
   void save(bool in_background);
   void export_model();
   void expect_finite(const char* what, double value, std::int64_t step) const;
@@ -75,11 +76,13 @@ class TrainingLoop {
   std::deque<PendingStep> under_way_;
   StepReport last_;
   std::vector<TraceSpan> spans_;
-  std::int64_t last_finish_ = host_nanoseconds();
+  const std::int64_t began_ = host_nanoseconds();
+  std::int64_t last_finish_ = began_;
   // An asynchronous worker's own steps, which the launcher's orders count.
   std::int64_t own_steps_ = 0;
   std::int64_t saved_step_ = 0, evaluated_step_ = kNone;
   bool stop_requested_ = false, was_interrupted_ = false, is_over_ = false, is_step_traced_ = false;
+  bool has_prepared_saving_ = false;
 };
 
 }  // namespace trainrun
