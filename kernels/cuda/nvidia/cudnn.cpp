@@ -110,7 +110,8 @@ std::optional<LibraryCall> Cudnn::plan(const Convolution& problem) {
   output(result, problem.written, problem.operands[problem.written]);
 
   std::vector barred{fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
-                     fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION, fe::NumericalNote_t::WINOGRAD};
+                     fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION, fe::NumericalNote_t::WINOGRAD,
+                     fe::NumericalNote_t::FFT};
   // In fp32, tensor cores mean TF32.
   if (dtype == DType::f32 && !tf32_) barred.push_back(fe::NumericalNote_t::TENSOR_CORE);
   return build(graph, handle(), barred, "a convolution");
@@ -119,6 +120,8 @@ std::optional<LibraryCall> Cudnn::plan(const Convolution& problem) {
 std::optional<LibraryCall> Cudnn::plan(const FusedAttention& problem) {
   using enum FusedAttention::Operand;
   const auto [batch, heads, positions, head_size] = problem.queries.sizes;
+  // There the front end pads with lengths from a temporary on the host, which a replay would read once freed.
+  if (problem.backward && cudnnGetVersion() <= 91500 && problem.keys.sizes[2] % 128 != 0) return std::nullopt;
   const StridedTensor log_sums{
       DType::f32, {batch, heads, positions, 1}, {heads * positions, positions, 1, 1}};
   const auto graph = new_graph(DType::bf16);

@@ -5,6 +5,7 @@
 
 #include "kernels/accelerator.h"
 #include "kernels/cuda/nvidia/handles.h"
+#include "kernels/cuda/nvidia/host_calls.h"
 #include "kernels/cuda/nvidia/peers.h"
 
 namespace trainrun::cuda {
@@ -17,6 +18,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // Makes it the calling thread's GPU.
   void use() const { check(cudaSetDevice(index_), "to select the GPU"); }
   Peers& peers() { return peers_; }
+  // One for all its streams, which wait for one another.
+  const std::shared_ptr<HostCalls>& host_calls() const { return host_calls_; }
 
   Memory allocate(std::size_t bytes, MemoryKind kind);
   MemoryStatistics memory_statistics() const;
@@ -24,6 +27,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
  private:
   int index_;
   Peers peers_;
+  std::shared_ptr<HostCalls> host_calls_ = std::make_shared<HostCalls>();
   std::atomic<std::size_t> allocated_ = 0;
   std::size_t peak_ = 0;
 };

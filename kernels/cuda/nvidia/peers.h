@@ -36,7 +36,8 @@ class Peers {
 
   // After a failure the GPU may never become idle, and to free memory or to abort a communicator waits for
   // that. So all is left to the end of the process, which can first report the cause.
-  void abandon() { abandoned_ = true; }
+  // A GPU without peers waits for nobody, and a program may go on to use it again.
+  void abandon() { abandoned_ = !connections_.empty(); }
   bool abandoned() const { return abandoned_; }
 
  private:

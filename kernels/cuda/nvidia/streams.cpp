@@ -1,7 +1,6 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <exception>
-#include <mutex>
 
 #include "kernels/cuda/cuda_kernel.h"
 #include "kernels/cuda/nvidia/gpu.h"
@@ -9,46 +8,11 @@
 namespace trainrun::cuda {
 namespace {
 
-// Runs the functions of Stream::call. After one has thrown, the rest are skipped, and every wait throws.
-class HostCalls {
- public:
-  void run(const std::function<void()>& function) noexcept {
-    const std::lock_guard lock(running_);
-    if (stopped_) return;
-    try {
-      function();
-    } catch (...) {
-      failure_ = std::current_exception();
-      failed_ = true;
-      stopped_ = true;
-    }
-  }
-
-  // For when what they refer to is about to go, and the GPU cannot be waited for.
-  void stop() {
-    const std::lock_guard lock(running_);
-    stopped_ = true;
-  }
-
-  void rethrow() const {
-    if (failed_) std::rethrow_exception(failure_);
-  }
-
- private:
-  std::mutex running_;
-  bool stopped_ = false;
-  std::exception_ptr failure_;
-  std::atomic<bool> failed_ = false;
-};
-
-// One for all streams: they wait for one another, and a failure ends the process.
-HostCalls host_calls;
-
 // A graph runs its functions again and again, so those are never freed.
 template <bool kRepeats>
 void CUDART_CB run_host_call(void* argument) {
   auto* function = static_cast<std::function<void()>*>(argument);
-  host_calls.run(*function);
+  (*function)();
   if (!kRepeats) delete function;
 }
 
@@ -61,7 +25,7 @@ void wait_for(Gpu& gpu, const std::function<cudaError_t()>& query) {
   });
   // Or the next launch would take "not ready" for its own failure.
   cudaGetLastError();
-  host_calls.rethrow();
+  gpu.host_calls()->rethrow();
 }
 
 class CudaEvent final : public Event {
@@ -105,16 +69,17 @@ class CudaStream final : public Stream {
 
   ~CudaStream() override {
     Peers& peers = gpu_->peers();
-    if (std::uncaught_exceptions() > 0) peers.abandon();
+    const auto give_up = [&] {
+      peers.abandon();
+      gpu_->host_calls()->stop();
+    };
+    if (std::uncaught_exceptions() > 0 || peers.abandoned()) give_up();
     try {
       if (!peers.abandoned()) synchronize();
     } catch (const std::exception&) {
-      peers.abandon();
+      give_up();
     }
-    if (peers.abandoned()) {
-      host_calls.stop();
-      return;
-    }
+    if (peers.abandoned()) return;
     // NCCL keeps a communicator until the graphs that use it are gone.
     for (cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
     cudaStreamDestroy(handle_);
@@ -142,12 +107,13 @@ class CudaStream final : public Stream {
   }
 
   void call(std::function<void()> function) override {
-    host_calls.rethrow();
+    gpu_->host_calls()->rethrow();
     cudaStreamCaptureStatus status{};
     check(cudaStreamIsCapturing(handle(), &status), "to ask about a stream");
     const cudaHostFn_t run =
         status == cudaStreamCaptureStatusNone ? run_host_call<false> : run_host_call<true>;
-    check(cudaLaunchHostFunc(handle_, run, new std::function(std::move(function))),
+    auto guarded = [calls = gpu_->host_calls(), function = std::move(function)] { calls->run(function); };
+    check(cudaLaunchHostFunc(handle_, run, new std::function<void()>(std::move(guarded))),
           "to enqueue a host function");
   }
 

@@ -85,6 +85,9 @@ class PlanningOnly final : public Platform {
   std::optional<LibraryCall> plan(const Gemm& /*problem*/) override { return std::nullopt; }
   std::optional<LibraryCall> plan(const Convolution& problem) override { return note(cudnn_.plan(problem)); }
   std::optional<LibraryCall> plan(const FusedAttention& problem) override {
+    // Up to that version, such lengths are left to our own kernel.
+    if (problem.backward && cudnnGetVersion() <= 91500 && problem.keys.sizes[2] % 128 != 0)
+      return LibraryCall{};
     return note(cudnn_.plan(problem));
   }
 
