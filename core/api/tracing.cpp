@@ -55,7 +55,7 @@ ValueId Tracing::run(const ModelFunction& function, std::int64_t vocabulary, Mod
   const auto tracing = std::make_shared<Tracing>(builder, vocabulary);
   builder.begin_layer("input");
   Net net(*tracing);
-  const Tensor result = function(net, tracing->from_batch(samples));
+  Tensor result = function(net, tracing->from_batch(samples));
   ValueId scores = kNone;
   tracing->explaining("the result", [&] {
     scores = tracing->batch_of(result);

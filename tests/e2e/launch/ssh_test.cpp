@@ -33,19 +33,22 @@ INSTANTIATE_TEST_SUITE_P(, SshLaunch, ::testing::Values("builtin", "system"),
 
 TEST_P(SshLaunch, ArgumentsAndVariablesArriveByteForByteAndLeaveNoTrace) {
   const std::string odd = "a b'c\"d $HOME `id` \\ ; * \xff\xc3\xa9";
-  const Words job =
-      on({server_.node(R"(env: {TOKEN: , TEXT: "it's\t$x"}, workdir: )" + server_.path("").string())});
+  // The process list is the whole machine's, so both values carry a word that no other program has.
+  const std::string secret = "hush-" + server_.name();
+  const Words job = on({server_.node(fmt::format(R"(env: {{TOKEN: , TEXT: "it's\t$x {}"}}, workdir: {})",
+                                                 secret, server_.path("").string()))});
   const ProcessResult result = run(
       job + Words{"--set", "output=run", "sh", "-c",
                   R"(printf '%s|' "$@" "$TOKEN" "$TEXT" > got; cat /proc/[0-9]*/cmdline > processes; true)",
                   "sh", odd, "", "two\nlines"},
-      {{"TOKEN", "hush-" + server_.name()}});
+      {{"TOKEN", secret}});
   ASSERT_EQ(result.status, 0) << result;
-  const std::string token = "hush-" + server_.name();
-  EXPECT_EQ(read_text(server_.path("got")), odd + "||two\nlines|" + token + "|it's\t$x|");
-  EXPECT_THAT(
-      read_text(server_.path("processes")) + result.out + result.err + read_text(folder_ / "run/job.yml"),
-      AllOf(HasSubstr("--agent"), Not(HasSubstr(token)), Not(HasSubstr("it's"))));
+  EXPECT_EQ(read_text(server_.path("got")), fmt::format("{0}||two\nlines|{1}|it's\t$x {1}|", odd, secret));
+  EXPECT_THAT(result.out + result.err + read_text(folder_ / "run/job.yml"), Not(HasSubstr(secret)));
+  // No matcher: it would print other programs' arguments, and CTest looks for its skip mark in the output.
+  const std::string processes = read_text(server_.path("processes"));
+  EXPECT_NE(processes.find("--agent"), std::string::npos);
+  EXPECT_EQ(processes.find(secret), std::string::npos);
 }
 
 TEST_P(SshLaunch, ShipsItselfOnceAndFilesWhenTheyChange) {
