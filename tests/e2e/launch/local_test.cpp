@@ -248,10 +248,12 @@ TEST_F(LocalLaunch, NothingSurvivesTheDeathOfARankOrOfEitherHalfOfItsAgent) {
       const std::string status = fmt::format("/proc/{}/status", ranks[1].agent);
       ASSERT_TRUE(eventually([&] { return run_process({"grep", "-q", "^State:.T", status}).status == 0; }));
     }
-    ::kill(victim == "rank"    ? ranks[1].rank
-           : victim == "agent" ? ranks[1].agent
-                               : parent_of(ranks[1].agent),
-           SIGKILL);
+    const pid_t pid = victim == "rank"    ? ranks[1].rank
+                      : victim == "agent" ? ranks[1].agent
+                                          : parent_of(ranks[1].agent);
+    // If the agent or its keeper is gone already, this would be our own process group, or init.
+    ASSERT_GT(pid, 1) << launcher.err();
+    ::kill(pid, SIGKILL);
     const ProcessResult result = launcher.wait();
     EXPECT_EQ(result.status, victim == "rank" ? 137 : 1) << victim;
     EXPECT_THAT(result.err,
