@@ -13,6 +13,8 @@
 namespace trainrun {
 
 inline constexpr std::int32_t kIgnoredLabel = -100;
+// The size of data that never ends. It is more than a run can take, and the same however long the run is.
+inline constexpr std::int64_t kEndlessSize = std::int64_t{1} << 50;
 
 // A sample of a table is the ids of its categories, those of its crosses, and the bits of its f32 numbers.
 struct TableFields {
@@ -24,7 +26,11 @@ struct TableFields {
   std::int64_t cross_rows = 0;
   // How many scores the labels call for.
   std::int64_t scores = 0;
+  // A checksum of what was learnt from the columns. The model's file records it under kVocabularyKey.
+  std::string vocabulary;
 };
+
+inline constexpr const char* kVocabularyKey = "vocabulary";
 
 // What the model and the loss ask of the data.
 struct DataNeeds {
@@ -45,6 +51,10 @@ struct DataNeeds {
   std::optional<std::filesystem::path> model_folder;
   // For a model whose sizes follow from a table. Opening the data fills it in.
   std::shared_ptr<TableFields> table;
+  // The job's seed, which by default chooses the samples that are held out.
+  std::uint64_t seed = 1;
+  // The weights that the model starts from. The data must number its categories and classes as theirs did.
+  std::optional<Config::Input> weights;
 };
 
 // Keys a sample's random augmentation, so that it is the same on whichever rank reads it.
@@ -80,6 +90,10 @@ class Dataset {
   virtual std::uint64_t fingerprint() const = 0;
   // The file that messages about this data should name.
   virtual std::string source() const = 0;
+  // Likewise for its labels.
+  virtual std::string label_source() const { return source(); }
+  // Throws if a file that is read in place has been rewritten. It is cheap enough for every batch.
+  virtual void expect_unchanged() const {}
   // The sample at `position` of a shuffled epoch.
   virtual std::int64_t shuffled(std::int64_t position, std::uint64_t seed, std::int64_t epoch) const;
   // What the user must be told, such as each row that was left out.
@@ -97,6 +111,10 @@ struct Data {
   std::unique_ptr<Dataset> eval;  // null without evaluation data; else with the same specs as `train`
   bool shuffle = true;
   std::vector<DataArtifact> artifacts;
+
+  // The artifact that numbers the categories or the classes, without which no weights can be used. May be
+  // null.
+  const DataArtifact* encoding() const;
 };
 
 // Reads the job's `data` section and opens its files.

@@ -11,7 +11,7 @@ namespace trainrun {
 namespace fs = std::filesystem;
 
 SplitPlan::SplitPlan(const Config& section, const Config::Names& format_keys) : section_(section) {
-  Config::Names keys{"format", "train", "eval", "eval_fraction", "shuffle"};
+  Config::Names keys{"format", "train", "eval", "eval_fraction", "shuffle", "revision"};
   keys.insert(keys.end(), format_keys.begin(), format_keys.end());
   section.expect_keys(keys);
   if (!train().present()) train().fail("is missing. Name the data to train on.");

@@ -5,6 +5,7 @@
 #include "core/base/error.h"
 #include "core/data/formats.h"
 #include "core/data/image_folder.h"
+#include "core/data/stored_runs.h"
 #include "core/io/json.h"
 #include "core/text/unicode.h"
 
@@ -14,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using Labels = DataNeeds::Labels;
 using ClassNames = std::vector<std::string>;
-
-constexpr const char* kClassesFile = "classes.json";
 
 Shape read_shape(const Config& section) {
   constexpr Config::Bounds kSide{.min = 1, .max = 16384};

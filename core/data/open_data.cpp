@@ -5,6 +5,7 @@
 #include "core/base/error.h"
 #include "core/data/dataset.h"
 #include "core/data/formats.h"
+#include "core/data/stored_runs.h"
 
 namespace trainrun {
 namespace {
@@ -44,6 +45,13 @@ std::vector<std::string> warnings_of(const Data& data) {
 }
 
 }  // namespace
+
+const DataArtifact* Data::encoding() const {
+  const auto found = std::ranges::find_if(artifacts, [](const DataArtifact& file) {
+    return file.name == kColumnsFile || file.name == kClassesFile;
+  });
+  return found == artifacts.end() ? nullptr : &*found;
+}
 
 std::string first_warnings(const Data& data) {
   constexpr std::size_t kMostShown = 10;

@@ -9,16 +9,6 @@
 #include "kernels/philox.h"
 
 namespace trainrun {
-namespace {
-
-// SplitMix64's finaliser. Philox in every round would cost a small model 2% of its step.
-std::uint64_t mixed(std::uint64_t bits) {
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-  return bits ^ bits >> 31;
-}
-
-}  // namespace
 
 // A Feistel network permutes the numbers below a power of two; walking on until the result is below `size`
 // makes that a permutation of [0, size).
@@ -38,7 +28,7 @@ std::int64_t shuffled_index(std::int64_t position, std::int64_t size, std::uint6
     for (std::uint64_t round = 0; round < kRounds; ++round) {
       const int high_bits = bits - low_bits;
       const std::uint64_t low = value & ((std::uint64_t{1} << low_bits) - 1);
-      const std::uint64_t noise = mixed(key ^ (round << 32 | low));
+      const std::uint64_t noise = scramble(key ^ (round << 32 | low));
       value = low << high_bits | (((value >> low_bits) ^ noise) & ((std::uint64_t{1} << high_bits) - 1));
       low_bits = high_bits;
     }

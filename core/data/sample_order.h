@@ -4,6 +4,13 @@
 
 namespace trainrun {
 
+// SplitMix64's finaliser. Philox for each number would cost a small model 2% of its step.
+inline std::uint64_t scramble(std::uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+  return bits ^ bits >> 31;
+}
+
 // The sample at `position` of an epoch: a permutation of [0, size) that depends on the seed and the epoch
 // alone, and takes no memory.
 std::int64_t shuffled_index(std::int64_t position, std::int64_t size, std::uint64_t seed, std::int64_t epoch);

@@ -8,12 +8,13 @@
 namespace trainrun {
 namespace {
 
-constexpr int kMaxNesting = 100;
 constexpr std::size_t kMaxJsonBytes = 128 << 20;
 
 // The parser's own callback could do this, but takes quadratic time over a long list of objects.
-bool nests_too_deeply(std::string_view text) {
+void expect_within_limits(std::string_view text, std::string_view where, std::size_t max_values) {
   int depth = 0;
+  // Every value but the outermost follows a comma or an opening bracket.
+  std::size_t values = 1;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -21,13 +22,19 @@ bool nests_too_deeply(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxNesting) return true;
     } else if (c == ']' || c == '}') {
       --depth;
+    } else if (c == '[' || c == '{' || c == ',') {
+      if (c != ',' && ++depth > kMaxJsonNesting) {
+        throw InputError("{}: the JSON is nested more than {} levels deep, which is the limit.", where,
+                         kMaxJsonNesting);
+      }
+      if (++values > max_values) {
+        throw InputError("{}: the JSON has more than {} values, which is the limit. Is it the right file?",
+                         where, max_values);
+      }
     }
   }
-  return false;
 }
 
 // The library's message without its error code, and without the input, which may be long or binary.
@@ -39,11 +46,8 @@ std::string_view cause_of(const nlohmann::json::exception& error) {
 
 }  // namespace
 
-nlohmann::json parse_json(std::string_view text, std::string_view where) {
-  if (nests_too_deeply(text)) {
-    throw InputError("{}: the JSON is nested more than {} levels deep, which is the limit.", where,
-                     kMaxNesting);
-  }
+nlohmann::json parse_json(std::string_view text, std::string_view where, std::size_t max_values) {
+  expect_within_limits(text, where, max_values);
   // The parser would take a zero byte for the end of the text.
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     throw InputError("{}: malformed JSON: byte {} is zero. JSON must be UTF-8 text.", where, zero + 1);
