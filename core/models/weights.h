@@ -17,6 +17,8 @@ class InitialWeights {
   // Checks that the files fit `parameters`: no tensor is missing, misshapen or left over.
   InitialWeights(const Config& section, const Model& model, const std::vector<Parameter>& parameters,
                  std::uint64_t seed);
+  // For a job that takes its weights from a checkpoint, and so opens no file.
+  explicit InitialWeights(std::uint64_t seed) : seed_(seed) {}
 
   void read(const Parameter& parameter, Range global, float* target) const;
   // Of a sample of each stored tensor.

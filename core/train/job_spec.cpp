@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "core/base/error.h"
+#include "core/data/stored_runs.h"
+#include "core/models/rules.h"
 #include "core/models/weights.h"
 
 namespace trainrun {
@@ -54,6 +56,7 @@ JobSpec::JobSpec(const Config& job, Topology nodes, std::shared_ptr<Model> own_m
       loss(job["loss"], model->needs()),
       optimizer(job["optimizer"], settings.clip_grad_norm),
       axes(read_axes(job["strategy"], topology)) {
+  follows_first_rules(job["model"]);
   model->prepare_for(loss.labels());
   for (Axis& axis : axes) axis.seed = settings.seed;
 }
@@ -69,6 +72,8 @@ JobSpec JobSpec::alone() const {
 DataNeeds JobSpec::needs() const {
   DataNeeds all = model->needs();
   all.labels = loss.labels();
+  all.seed = settings.seed;
+  all.weights = starting_weights(config["model"]);
   return all;
 }
 

@@ -49,7 +49,7 @@ struct SampleSpec {
   std::string source;
 
   static SampleSpec of(const Dataset& dataset) {
-    return {dataset.input_spec(), dataset.label_spec(), dataset.source()};
+    return {dataset.input_spec(), dataset.label_spec(), dataset.label_source()};
   }
 };
 
