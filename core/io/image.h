@@ -6,16 +6,18 @@
 
 namespace trainrun {
 
-// Rows of 8-bit red, green and blue.
+// Rows of red, green and blue.
 struct Image {
   static constexpr std::int64_t kChannels = 3;
 
   std::int64_t height = 0;
   std::int64_t width = 0;
   std::vector<std::uint8_t> pixels;
+  // 1, or 2 for 16-bit values in this machine's byte order.
+  std::int64_t value_bytes = 1;
 };
 
-// Decodes a JPEG or PNG file, whatever its name, turned as its EXIF data says, with white behind
+// Decodes a JPEG or PNG file, whatever its name, turned as its EXIF or XMP data says, with white behind
 // transparency. A JPEG may come out smaller, which is quicker, as long as both sides keep `enough_pixels`.
 Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels);
 

@@ -12,6 +12,7 @@ namespace trainrun {
 struct DecodedImage {
   Image image;
   std::string exif;  // from its TIFF header on; empty if there is none
+  std::string xmp;
 };
 
 inline constexpr std::string_view kExifMarker{"Exif\0\0", 6};

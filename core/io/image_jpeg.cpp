@@ -70,10 +70,11 @@ class JpegDecoder {
     jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&jpeg_, TRUE);
     check_image_size(jpeg_.image_height, jpeg_.image_width);
-    for (const auto* marker = jpeg_.marker_list; marker != nullptr && result_.exif.empty();
-         marker = marker->next) {
+    for (const auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view content(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (content.starts_with(kExifMarker)) result_.exif = content.substr(kExifMarker.size());
+      if (content.starts_with(kExifMarker) && result_.exif.empty())
+        result_.exif = content.substr(kExifMarker.size());
+      if (content.starts_with("http://ns.adobe.com/xap/1.0/")) result_.xmp = content;
     }
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "core/io/image.h"
 
@@ -36,14 +37,16 @@ std::vector<Taps> taps_along(std::int64_t source, std::int64_t output, double st
 }
 
 // At -O2, GCC vectorises only loops of a known length over memory that cannot overlap.
+template <typename Value>
 void add_scaled(const std::uint8_t* source, std::size_t count, float weight, float* sums) {
   constexpr std::size_t kBlock = 16;
-  for (; count >= kBlock; count -= kBlock, source += kBlock, sums += kBlock) {
-    std::array<std::uint8_t, kBlock> block;
-    std::copy_n(source, kBlock, block.begin());
+  std::array<Value, kBlock> block;
+  for (; count >= kBlock; count -= kBlock, source += sizeof block, sums += kBlock) {
+    std::memcpy(block.data(), source, sizeof block);
     for (std::size_t i = 0; i < kBlock; ++i) sums[i] += weight * static_cast<float>(block[i]);
   }
-  for (std::size_t i = 0; i < count; ++i) sums[i] += weight * static_cast<float>(source[i]);
+  std::memcpy(block.data(), source, count * sizeof(Value));
+  for (std::size_t i = 0; i < count; ++i) sums[i] += weight * static_cast<float>(block[i]);
 }
 
 }  // namespace
@@ -61,8 +64,13 @@ void resize_to_cover(const Image& image, std::int64_t channels, std::int64_t hei
   for (const Taps& row : rows) {
     std::ranges::fill(line, 0.0F);
     for (std::int64_t tap = 0; tap < std::ssize(row.weights); ++tap) {
-      add_scaled(&image.pixels[((row.first + tap) * image.width + left) * kColours], line.size(),
-                 row.weights[tap], line.data());
+      const std::uint8_t* source =
+          &image.pixels[((row.first + tap) * image.width + left) * kColours * image.value_bytes];
+      if (image.value_bytes == 1) {
+        add_scaled<std::uint8_t>(source, line.size(), row.weights[tap], line.data());
+      } else {
+        add_scaled<std::uint16_t>(source, line.size(), row.weights[tap] * (255.0F / 65535), line.data());
+      }
     }
     for (const Taps& column : columns) {
       float red = 0;
