@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -32,6 +33,13 @@ fs::path cache_folder() {
   return root / "trainrun" / "data";
 }
 
+// Entries hold users' data, so the folder is its owner's alone, whatever the umask was that made it.
+bool close_to_others(const fs::path& folder) {
+  struct stat status {};
+  if (::stat(folder.c_str(), &status) != 0) return false;
+  return (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 || ::chmod(folder.c_str(), S_IRWXU) == 0;
+}
+
 // The kernel releases it when its holder ends, however that happens.
 class EntryLock {
  public:
@@ -39,7 +47,8 @@ class EntryLock {
     std::error_code error;
     fs::create_directories(entry.parent_path(), error);
     if (error) fail(entry, error.value());
-    descriptor_ = ::open((entry.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (!close_to_others(entry.parent_path())) fail(entry, errno);
+    descriptor_ = ::open((entry.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (descriptor_ < 0) fail(entry, errno);
     while (::flock(descriptor_, LOCK_EX) != 0) {
       const int cause = errno;
@@ -54,8 +63,9 @@ class EntryLock {
 
  private:
   [[noreturn]] static void fail(const fs::path& entry, int cause) {
-    throw Error("{}: cannot keep the data cache here: {}. Set XDG_CACHE_HOME to a writable folder.",
-                entry.parent_path().string(), std::strerror(cause));
+    throw Error(
+        "{}: cannot keep the data cache here: {}. Set XDG_CACHE_HOME to a writable folder of your own.",
+        entry.parent_path().string(), std::strerror(cause));
   }
 
   int descriptor_ = -1;
@@ -75,7 +85,7 @@ std::optional<MappedBytes> map_if_current(const fs::path& entry, std::string_vie
 
 MappedBytes map_cached(const std::vector<fs::path>& sources, std::string_view recipe,
                        const std::function<void(AtomicFile&)>& build) {
-  // Clocks are coarse and copies keep times, so some content counts too; less of it the more files there are.
+  // Clocks are coarse, so some content counts too; less of it the more files there are.
   constexpr std::size_t kManySources = 64;
   constexpr std::size_t kHeadBytes = 4096;
   std::uint64_t name = hash_bytes(recipe);
@@ -83,13 +93,18 @@ MappedBytes map_cached(const std::vector<fs::path>& sources, std::string_view re
   for (const fs::path& source : sources) {
     const MappedBytes mapped = InputFile(source).map();
     name = hash_bytes(fs::canonical(source).string(), name);
-    const auto changed = fs::last_write_time(source).time_since_epoch().count();
-    version = hash_bytes(fmt::format("{} {}", mapped.bytes.size(), changed), version);
+    // No program can set the time of the last change of status back, as a copy does that of the content.
+    struct stat status {};
+    ::stat(source.c_str(), &status);
+    version = hash_bytes(fmt::format("{} {} {} {} {}", mapped.bytes.size(), status.st_mtim.tv_sec,
+                                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec),
+                         version);
     version = sampled_hash(sources.size() > kManySources ? mapped.bytes.substr(0, kHeadBytes) : mapped.bytes,
                            version);
   }
   const fs::path entry = cache_folder() / fmt::format("{:016x}", name);
   const std::string stamp = fmt::format("{:016x}", version);
+  close_to_others(entry.parent_path());
   if (auto mapped = map_if_current(entry, stamp)) return *std::move(mapped);
 
   const EntryLock lock(entry);
@@ -99,6 +114,7 @@ MappedBytes map_cached(const std::vector<fs::path>& sources, std::string_view re
   build(file);
   file.append(stamp);
   file.commit();
+  ::chmod(entry.c_str(), S_IRUSR | S_IWUSR);
   if (auto mapped = map_if_current(entry, stamp)) return *std::move(mapped);
   throw Error("{}: the cached data vanished as it was made. Run the job again.", entry.string());
 }
