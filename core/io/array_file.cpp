@@ -1,5 +1,6 @@
 #include "core/io/array_file.h"
 
+#include <atomic>
 #include <cstring>
 
 #include "core/base/error.h"
@@ -29,7 +30,14 @@ void ArrayLayout::expect_bytes(const std::string& source, std::size_t present) c
   }
 }
 
-ArrayFile::ArrayFile(std::string source, ArrayLayout layout, MappedBytes values)
+struct ArrayFile::Watch {
+  std::unique_ptr<InputFile> file;
+  std::uint64_t fingerprint = 0;
+  std::atomic<std::int64_t> written_at;
+};
+
+ArrayFile::ArrayFile(std::string source, ArrayLayout layout, MappedBytes values,
+                     std::unique_ptr<InputFile> file)
     : source_(std::move(source)), layout_(std::move(layout)), values_(std::move(values)) {
   if (layout_.shape.empty()) {
     throw InputError("{}: holds a single number. Save an array whose first dimension counts samples.",
@@ -37,6 +45,25 @@ ArrayFile::ArrayFile(std::string source, ArrayLayout layout, MappedBytes values)
   }
   layout_.expect_bytes(source_, values_.bytes.size());
   row_elements_ = element_count(row_shape());
+  if (!file) return;
+  watch_ = std::make_shared<Watch>();
+  watch_->written_at = file->present_state().written_at;
+  watch_->fingerprint = fingerprint();
+  watch_->file = std::move(file);
+}
+
+void ArrayFile::expect_unchanged() const {
+  if (!watch_) return;
+  const InputFile::State now = watch_->file->present_state();
+  // The size comes first, since reading a mapping beyond the end of its file kills the process.
+  if (now.size == watch_->file->size() &&
+      (now.written_at == watch_->written_at || fingerprint() == watch_->fingerprint)) {
+    watch_->written_at = now.written_at;
+    return;
+  }
+  throw InputError(
+      "{}: was rewritten while the job was reading it. Save new data under another name, or start again.",
+      source_);
 }
 
 const char* ArrayFile::row_bytes(std::int64_t row) const {

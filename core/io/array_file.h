@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "core/io/element_format.h"
@@ -24,7 +25,8 @@ struct ArrayLayout {
 class ArrayFile {
  public:
   // `values` is what follows the header. `source` is the file that messages name.
-  ArrayFile(std::string source, ArrayLayout layout, MappedBytes values);
+  // `file` is the user's file that they are mapped from, or null if they are in the cache.
+  ArrayFile(std::string source, ArrayLayout layout, MappedBytes values, std::unique_ptr<InputFile> file);
 
   const std::string& source() const { return source_; }
   ElementType type() const { return layout_.element.type; }
@@ -36,14 +38,19 @@ class ArrayFile {
   void read_row(std::int64_t row, float* target) const;
   void read_row(std::int64_t row, double* target) const;
   std::uint64_t fingerprint() const;
+  // Throws if the file has been written to since it was opened. One that was only touched or renamed is fine.
+  void expect_unchanged() const;
 
  private:
+  struct Watch;
+
   const char* row_bytes(std::int64_t row) const;
 
   std::string source_;
   ArrayLayout layout_;
   MappedBytes values_;
   std::int64_t row_elements_ = 0;
+  std::shared_ptr<Watch> watch_;
 };
 
 }  // namespace trainrun

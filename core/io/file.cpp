@@ -10,6 +10,7 @@
 
 #include "core/base/error.h"
 #include "core/base/hash.h"
+#include "core/io/file_kind.h"
 
 namespace trainrun {
 
@@ -27,6 +28,14 @@ InputFile::InputFile(const std::filesystem::path& path)
 }
 
 InputFile::~InputFile() { ::close(descriptor_); }
+
+InputFile::State InputFile::present_state() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0)
+    throw InputError("{}: cannot read it: {}.", path_.string(), std::strerror(errno));
+  return {static_cast<std::size_t>(status.st_size),
+          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
 
 void InputFile::read_at(std::size_t offset, std::size_t count, void* target) const {
   for (std::size_t done = 0; done < count;) {
@@ -55,6 +64,7 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   }
   std::string content(file.size(), '\0');
   file.read_at(0, content.size(), content.data());
+  refuse_lfs_pointer(path, content);
   return content;
 }
 

@@ -18,6 +18,11 @@ struct MappedBytes {
 // A regular file, open for reading from any thread. Failures are InputErrors that name it.
 class InputFile {
  public:
+  struct State {
+    std::size_t size = 0;
+    std::int64_t written_at = 0;  // in nanoseconds
+  };
+
   explicit InputFile(const std::filesystem::path& path);
   ~InputFile();
   InputFile(const InputFile&) = delete;
@@ -25,6 +30,8 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::size_t size() const { return size_; }
+  // As it is now, whereas size() is as it was when the file was opened.
+  State present_state() const;
   void read_at(std::size_t offset, std::size_t count, void* target) const;
   MappedBytes map() const;
 

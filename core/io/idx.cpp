@@ -3,6 +3,7 @@
 #include "core/base/error.h"
 #include "core/io/byte_stream.h"
 #include "core/io/cache.h"
+#include "core/io/file_kind.h"
 
 namespace trainrun {
 namespace {
@@ -36,6 +37,7 @@ ArrayLayout parse_header(const std::string& source, std::string_view bytes) {
     throw InputError("{}: is a NumPy file, not an IDX file. Use 'format: npy'.", source);
   }
   if (bytes.size() >= kMagicBytes && (bytes[0] != 0 || bytes[1] != 0 || !type_of(bytes[2]))) {
+    refuse_known_kind(source, bytes);
     throw InputError("{}: is not an IDX file, which starts with two zero bytes and a type code.", source);
   }
   if (bytes.size() < kMagicBytes || bytes.size() < header_bytes(static_cast<unsigned char>(bytes[3]))) {
@@ -74,14 +76,15 @@ void inflate(const InputFile& compressed, AtomicFile& target) {
 }  // namespace
 
 ArrayFile open_idx(const std::filesystem::path& path) {
-  const InputFile file(path);
-  MappedBytes mapped = file.map();
+  auto file = std::make_unique<InputFile>(path);
+  MappedBytes mapped = file->map();
   if (mapped.bytes.starts_with("\x1f\x8b")) {
-    mapped = map_cached({path}, "inflated idx", [&](AtomicFile& target) { inflate(file, target); });
+    mapped = map_cached({path}, "inflated idx", [&](AtomicFile& target) { inflate(*file, target); });
+    file.reset();
   }
   ArrayLayout layout = parse_header(path.string(), mapped.bytes);
   mapped.bytes.remove_prefix(header_bytes(layout.shape.size()));
-  return {path.string(), std::move(layout), std::move(mapped)};
+  return {path.string(), std::move(layout), std::move(mapped), std::move(file)};
 }
 
 }  // namespace trainrun

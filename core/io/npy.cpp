@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/base/error.h"
+#include "core/io/file_kind.h"
 
 namespace trainrun {
 namespace {
@@ -107,6 +108,7 @@ std::string_view take_header(const std::string& source, std::string_view& bytes)
     throw InputError("{}: is gzipped. Inflate an .npy file with gunzip; for IDX, use 'format: idx'.", source);
   }
   if (!kMagic.starts_with(bytes.substr(0, kMagic.size()))) {
+    refuse_known_kind(source, bytes);
     throw InputError("{}: is not an .npy file. Save the array with numpy.save.", source);
   }
   const auto take = [&](std::size_t count) {
@@ -147,9 +149,10 @@ void write_whole(const std::filesystem::path& path, DType dtype, const Shape& sh
 }  // namespace
 
 ArrayFile open_npy(const std::filesystem::path& path) {
-  MappedBytes mapped = InputFile(path).map();
+  auto file = std::make_unique<InputFile>(path);
+  MappedBytes mapped = file->map();
   ArrayLayout layout = HeaderParser(path.string(), take_header(path.string(), mapped.bytes)).parse();
-  return {path.string(), std::move(layout), std::move(mapped)};
+  return {path.string(), std::move(layout), std::move(mapped), std::move(file)};
 }
 
 NpyWriter::NpyWriter(const std::filesystem::path& path, TensorSpec row) : file_(path), row_(std::move(row)) {

@@ -8,6 +8,7 @@
 #include "core/io/file.h"
 #include "core/io/json.h"
 #include "core/io/safetensors.h"
+#include "core/io/safetensors_metadata.h"
 
 namespace trainrun {
 namespace {
@@ -142,6 +143,12 @@ Tensors read_tensors(const InputFile& file) {
 }
 
 }  // namespace
+
+std::optional<std::string> safetensors_metadata(const std::filesystem::path& path, const std::string& key) {
+  const json header = parse_json(read_header(InputFile(path)), path.string() + ": header");
+  const json& value = member(member(header, "__metadata__"), key);
+  return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
+}
 
 struct SafetensorsReader::State {
   std::filesystem::path path;

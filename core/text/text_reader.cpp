@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/io/file_kind.h"
 #include "core/text/unicode.h"
 
 namespace trainrun {
@@ -14,8 +15,11 @@ bool TextReader::append_to(std::string& text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   const bool at_end = stream_.append_to(pending_, kChunkBytes) < kChunkBytes;
   if (pending_.empty()) return false;
-  if (std::exchange(at_start_, false) && pending_.starts_with(kByteOrderMark)) {
-    pending_.erase(0, kByteOrderMark.size());
+  if (std::exchange(at_start_, false)) {
+    constexpr std::size_t kLongestSignature = 16;
+    refuse_lfs_pointer(path_, pending_);
+    signature_ = pending_.substr(0, kLongestSignature);
+    if (pending_.starts_with(kByteOrderMark)) pending_.erase(0, kByteOrderMark.size());
   }
   const std::size_t valid = std::min(valid_utf8_length(pending_), pending_.find('\0'));
   for (const char byte : std::string_view(pending_).substr(0, valid)) {
@@ -25,11 +29,13 @@ bool TextReader::append_to(std::string& text) {
   }
   pending_.erase(0, valid);
   if (pending_.starts_with('\0')) {
+    refuse_known_kind(path_, signature_);
     throw InputError(
         "{}:{}: has a zero byte, as binary files and UTF-16 do. Save it as UTF-8 text without any.",
         path_.string(), line_);
   }
   if (pending_.size() >= (at_end ? 1 : kLongestCharacter)) {
+    refuse_known_kind(path_, signature_);
     throw InputError(
         "{}:{}: the byte 0x{:02X} is not UTF-8 text. Save the file as UTF-8, or convert it with iconv.",
         path_.string(), line_, static_cast<unsigned char>(pending_.front()));

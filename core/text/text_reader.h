@@ -27,6 +27,8 @@ class TextReader {
   std::filesystem::path path_;
   ByteStream stream_;
   std::string pending_;
+  // The file's first bytes, which tell its kind if it turns out not to be text.
+  std::string signature_;
   std::int64_t line_ = 1;
   bool at_start_ = true;
   bool after_return_ = false;

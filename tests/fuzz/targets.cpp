@@ -11,6 +11,7 @@
 #include "core/control/checkpoint_messages.h"
 #include "core/graph/parameter.h"
 #include "core/io/idx.h"
+#include "core/io/json_members.h"
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
 // A plugin exports nothing but its description.
@@ -48,6 +49,13 @@ void parse_safetensors(std::string_view bytes) {
     std::vector<float> values(std::min(count, kMostElementsRead));
     reader.read(name, {count - std::ssize(values), count}, values.data());
   }
+}
+
+void parse_json_members(std::string_view text) {
+  for_each_json_member(text, "input", [&](std::string_view name, std::string_view value) {
+    if (name.size() < 2 || !name.ends_with('"') || value.empty() || value.end() > text.end())
+      throw std::logic_error("not a member");
+  });
 }
 
 // The input lacks its checksum, which no fuzzer could find.
@@ -103,6 +111,7 @@ bool try_parser(const std::string& name, std::string_view bytes) {
       {"npy", [](std::string_view input) { read_ends(open_npy(ScratchFile(input).path)); }},
       {"idx", [](std::string_view input) { read_ends(open_idx(ScratchFile(input).path)); }},
       {"safetensors", parse_safetensors},
+      {"json_members", parse_json_members},
       {"manifest", parse_manifest},
       {"wire", parse_wire},
       {"server", parse_server_message}};
