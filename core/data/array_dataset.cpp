@@ -37,13 +37,17 @@ bool all_finite(const float* values, std::int64_t count) {
   return (carries >> 31) == 0;
 }
 
-void read_reals(const ArrayFile& array, std::int64_t row, float* target) {
-  array.read_row(row, target);
+void expect_finite(const ArrayFile& array, std::int64_t row, const float* target) {
   if (array.type() == ElementType::u8 || all_finite(target, array.row_elements())) return;
   const float* bad =
       std::find_if(target, target + array.row_elements(), [](float x) { return !std::isfinite(x); });
   throw InputError("{} is {}, which would make the loss NaN. Replace the value or remove the sample.",
                    place(array, row, bad - target), std::isnan(*bad) ? "NaN" : "infinite as a 32-bit float");
+}
+
+void read_reals(const ArrayFile& array, std::int64_t row, float* target) {
+  array.read_row(row, target);
+  expect_finite(array, row, target);
 }
 
 // What the whole numbers of an array stand for.
@@ -74,7 +78,11 @@ void read_indices(const ArrayFile& array, std::int64_t row, const IndexRule& rul
 
     const std::string fault = fmt::format("{} has the {} {}", place(array, row, i), rule.noun, value);
     if (value != std::floor(value)) {
-      throw InputError("{}, which is not a whole number, as the model's {} are.", fault, rule.plural);
+      throw InputError(
+          "{}, which is not a whole number, as the model's {} are.{}", fault, rule.plural,
+          rule.noun == "label" && array.row_elements() > 1
+              ? " If each row holds the probabilities of the classes, save labels.argmax(-1) instead."
+              : "");
     }
     const std::string range = rule.count == kAnyInt32 ? fmt::format("{}s count from 0", rule.noun)
                                                       : fmt::format("the model has {} {}, 0 to {}",
@@ -106,13 +114,14 @@ void expect_samples(const ArrayFile& array) {
 
 }  // namespace
 
-ArrayDataset::ArrayDataset(ArrayFile inputs, std::optional<ArrayFile> labels, Range rows, DataNeeds needs,
-                           Preprocessing preprocessing)
+ArrayDataset::ArrayDataset(ArrayFile inputs, std::optional<ArrayFile> labels, RowSelection rows,
+                           DataNeeds needs, Preprocessing preprocessing)
     : inputs_(std::move(inputs)),
       labels_(std::move(labels)),
       rows_(rows),
       needs_(std::move(needs)),
-      preprocessing_(std::move(preprocessing)) {
+      preprocessing_(std::move(preprocessing)),
+      reads_doubles_(preprocessing_.needs_doubles_for(inputs_.type())) {
   check_shapes();
   check_values_if_few();
 }
@@ -170,9 +179,17 @@ TensorSpec ArrayDataset::label_spec() const {
 
 void ArrayDataset::read_input(std::int64_t index, const std::optional<Augmentation>& augmentation,
                               void* target) const {
-  const std::int64_t row = rows_.begin + index;
+  const std::int64_t row = rows_[index];
   if (needs_.inputs == Inputs::ids) {
     read_indices(inputs_, row, id_rule(needs_, false), static_cast<std::int32_t*>(target));
+  } else if (reads_doubles_) {
+    thread_local std::vector<double> values;
+    values.resize(inputs_.row_elements());
+    inputs_.read_row(row, values.data());
+    preprocessing_.apply(index, augmentation, values.data());
+    ElementFormat{ElementType::f64}.convert(reinterpret_cast<const char*>(values.data()), values.size(),
+                                            static_cast<float*>(target));
+    expect_finite(inputs_, row, static_cast<float*>(target));
   } else {
     read_reals(inputs_, row, static_cast<float*>(target));
     preprocessing_.apply(index, augmentation, static_cast<float*>(target));
@@ -180,7 +197,7 @@ void ArrayDataset::read_input(std::int64_t index, const std::optional<Augmentati
 }
 
 void ArrayDataset::read_label(std::int64_t index, void* target) const {
-  const std::int64_t row = rows_.begin + index;
+  const std::int64_t row = rows_[index];
   auto* const indices = static_cast<std::int32_t*>(target);
   if (needs_.labels == Labels::next_token) {
     read_indices(labels_ ? *labels_ : inputs_, row, id_rule(needs_, labels_.has_value()), indices);
@@ -200,14 +217,21 @@ void ArrayDataset::check_classes(std::int64_t classes) const {
   // Token labels are checked against the vocabulary as they are read, and may be too many to scan.
   if (!labels_ || needs_.labels != Labels::classes) return;
   std::vector<std::int32_t> label(labels_->row_elements());
-  for (std::int64_t row = rows_.begin; row < rows_.end; ++row) {
+  // It is quicker to check the other side of a random split too than to find the rows of this one.
+  for (std::int64_t row = rows_.span().begin; row < rows_.span().end; ++row) {
     read_indices(*labels_, row, class_rule(classes), label.data());
   }
 }
 
+void ArrayDataset::expect_unchanged() const {
+  inputs_.expect_unchanged();
+  if (labels_) labels_->expect_unchanged();
+}
+
 std::uint64_t ArrayDataset::fingerprint() const {
-  return hash_bytes(fmt::format("{} {} {} {}", inputs_.fingerprint(), labels_ ? labels_->fingerprint() : 0,
-                                rows_.begin, rows_.end));
+  return rows_.fingerprint(
+      hash_bytes(fmt::format("{} {} {} {}", inputs_.fingerprint(), labels_ ? labels_->fingerprint() : 0,
+                             rows_.span().begin, rows_.span().end)));
 }
 
 }  // namespace trainrun

@@ -4,6 +4,7 @@
 
 #include "core/data/dataset.h"
 #include "core/data/preprocessing.h"
+#include "core/data/row_selection.h"
 #include "core/io/array_file.h"
 
 namespace trainrun {
@@ -12,7 +13,7 @@ namespace trainrun {
 class ArrayDataset : public Dataset {
  public:
   // Without `labels`, next-token labels come from the inputs, and labels of other kinds are ignored or zero.
-  ArrayDataset(ArrayFile inputs, std::optional<ArrayFile> labels, Range rows, DataNeeds needs,
+  ArrayDataset(ArrayFile inputs, std::optional<ArrayFile> labels, RowSelection rows, DataNeeds needs,
                Preprocessing preprocessing);
 
   // A row that is a single number counts as a vector of one.
@@ -27,6 +28,8 @@ class ArrayDataset : public Dataset {
   void check_classes(std::int64_t classes) const override;
   std::uint64_t fingerprint() const override;
   std::string source() const override { return inputs_.source(); }
+  std::string label_source() const override { return (labels_ ? *labels_ : inputs_).source(); }
+  void expect_unchanged() const override;
 
  private:
   void check_shapes() const;
@@ -34,9 +37,10 @@ class ArrayDataset : public Dataset {
 
   ArrayFile inputs_;
   std::optional<ArrayFile> labels_;
-  Range rows_;
+  RowSelection rows_;
   DataNeeds needs_;
   Preprocessing preprocessing_;
+  bool reads_doubles_;
 };
 
 }  // namespace trainrun

@@ -30,9 +30,13 @@ class ArrayFormat {
     return arrays;
   }
 
-  std::unique_ptr<Dataset> dataset(const Arrays& arrays, Range rows) const {
+  std::unique_ptr<Dataset> dataset(const Arrays& arrays, RowSelection rows) const {
     return std::make_unique<ArrayDataset>(arrays.inputs, arrays.labels, rows, needs_,
                                           preprocessing(arrays.inputs));
+  }
+
+  std::unique_ptr<Dataset> dataset(const Arrays& arrays) const {
+    return dataset(arrays, RowSelection({0, arrays.inputs.rows()}));
   }
 
   ArrayFile open(const std::filesystem::path& path) const {
@@ -60,29 +64,25 @@ class ArrayFormat {
 }  // namespace
 
 Data open_array_data(const DataRequest& request) {
-  const SplitPlan plan(request.section, {"normalize", "augment", "tokenizer"});
+  const SplitPlan plan(request, {"normalize", "augment", "tokenizer"});
   const ArrayFormat format(request.section, request.needs);
   Data data;
+  if (!request.run) data.artifacts = tokenizer_artifacts_for_ids(request);
   if (!request.run || plan.holds_out()) {
     const Arrays arrays = format.open_split(plan.train());
-    const std::int64_t rows = arrays.inputs.rows();
-    const std::int64_t boundary = plan.first_held_out(rows, arrays.inputs.source());
-    if (!request.run) data.train = format.dataset(arrays, {0, boundary});
-    if (plan.holds_out()) data.eval = format.dataset(arrays, {boundary, rows});
+    const RowSplit rows = plan.split(arrays.inputs.rows(), arrays.inputs.source());
+    plan.pin_sample_count(arrays.inputs.rows(), arrays.inputs.source(), data);
+    if (!request.run) data.train = format.dataset(arrays, rows.train);
+    if (plan.holds_out()) data.eval = format.dataset(arrays, rows.eval);
   }
-  if (plan.eval().present()) {
-    const Arrays arrays = format.open_split(plan.eval());
-    data.eval = format.dataset(arrays, {0, arrays.inputs.rows()});
-  }
-  if (!request.run) data.artifacts = tokenizer_artifacts_for_ids(request);
+  if (plan.eval().present()) data.eval = format.dataset(format.open_split(plan.eval()));
   return data;
 }
 
 NewInputs open_array_inputs(const DataRequest& request, const std::filesystem::path& input) {
   const ArrayFormat format(request.section, request.needs);
   const Arrays arrays{input.extension() == ".npy" ? open_npy(input) : format.open(input)};
-  return {format.dataset(arrays, {0, arrays.inputs.rows()}),
-          [](std::int64_t index) { return std::to_string(index); }};
+  return {format.dataset(arrays), [](std::int64_t index) { return std::to_string(index); }};
 }
 
 }  // namespace trainrun

@@ -111,6 +111,8 @@ struct Data {
   std::unique_ptr<Dataset> eval;  // null without evaluation data; else with the same specs as `train`
   bool shuffle = true;
   std::vector<DataArtifact> artifacts;
+  // The token that ends each text, at which a trained model must stop generating.
+  std::optional<std::int32_t> end_token;
 
   // The artifact that numbers the categories or the classes, without which no weights can be used. May be
   // null.

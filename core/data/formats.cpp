@@ -1,38 +1,47 @@
 #include "core/data/formats.h"
 
-#include <algorithm>
-#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "core/base/error.h"
 #include "core/io/file_pattern.h"
+#include "core/io/json.h"
 
 namespace trainrun {
+namespace {
 
 namespace fs = std::filesystem;
 
-SplitPlan::SplitPlan(const Config& section, const Config::Names& format_keys) : section_(section) {
-  Config::Names keys{"format", "train", "eval", "eval_fraction", "shuffle", "revision"};
+const Config& with_known_keys(const Config& section, const Config::Names& format_keys) {
+  Config::Names keys{"format",     "train",     "eval",    "eval_fraction",
+                     "eval_split", "eval_seed", "shuffle", "revision"};
   keys.insert(keys.end(), format_keys.begin(), format_keys.end());
   section.expect_keys(keys);
+  return section;
+}
+
+}  // namespace
+
+SplitPlan::SplitPlan(const DataRequest& request, const Config::Names& format_keys, bool is_running_text)
+    : HoldOut(with_known_keys(request.section, format_keys), request.needs.seed, is_running_text),
+      request_(request) {
   if (!train().present()) train().fail("is missing. Name the data to train on.");
-  eval_fraction_ = section["eval_fraction"].number_or(0, kFraction);
   if (holds_out() && eval().present()) {
-    section["eval_fraction"].fail("cannot be used together with 'eval'. Keep one of the two.");
+    request.section["eval_fraction"].fail("cannot be used together with 'eval'. Keep one of the two.");
   }
 }
 
-std::int64_t SplitPlan::share_of(std::int64_t count) const {
-  return std::llround(static_cast<double>(count) * eval_fraction_);
-}
-
-std::int64_t SplitPlan::first_held_out(std::int64_t count, const std::string& source) const {
-  if (!holds_out()) return count;
-  const std::int64_t first = count - std::max<std::int64_t>(share_of(count), 1);
-  if (first < 1) {
-    section_["eval_fraction"].fail(fmt::format(
-        "leaves none of the {} samples of {} to train on. Lower it, or add data.", count, source));
-  }
-  return first;
+void SplitPlan::pin_sample_count(std::int64_t count, const std::string& source, Data& data) const {
+  constexpr const char* kFile = "held_out.json";
+  if (!is_random()) return;
+  data.artifacts.push_back({kFile, fmt::format("{{\"drawn_from\": {}}}\n", count)});
+  if (std::error_code absent; !request_.run || !fs::exists(*request_.run / kFile, absent)) return;
+  const nlohmann::json saved = read_json_object(*request_.run / kFile);
+  if (member(saved, "drawn_from") == count) return;
+  throw InputError(
+      "{}: has {} samples, and the run held its share out of {}, so that share cannot be found again. "
+      "Restore the "
+      "data, or name other data with --set data.eval_fraction=0 --set data.eval=...",
+      source, count, excerpt(member(saved, "drawn_from")));
 }
 
 std::vector<fs::path> files_in(const Config& list, std::string_view example_pattern) {

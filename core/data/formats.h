@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/data/dataset.h"
+#include "core/data/hold_out.h"
 #include "core/data/run_data.h"
 
 // What the readers of each `format` share with open_data, which chooses among them.
@@ -17,23 +18,20 @@ struct DataRequest {
 };
 
 // The keys that every format has.
-class SplitPlan {
+class SplitPlan : public HoldOut {
  public:
   // Refuses any key but the common ones and `format_keys`.
-  SplitPlan(const Config& section, const Config::Names& format_keys);
+  SplitPlan(const DataRequest& request, const Config::Names& format_keys, bool is_running_text = false);
 
-  Config train() const { return section_["train"]; }
+  Config train() const { return request_.section["train"]; }
   // Not present() if the evaluation data is held out, or if there is none.
-  Config eval() const { return section_["eval"]; }
-  bool holds_out() const { return eval_fraction_ > 0; }
-  // How many of `count` things `eval_fraction` takes from the end, which may be none or all.
-  std::int64_t share_of(std::int64_t count) const;
-  // Where the held-out tail of `count` samples begins. Throws unless each side gets a sample.
-  std::int64_t first_held_out(std::int64_t count, const std::string& source) const;
+  Config eval() const { return request_.section["eval"]; }
+  // A draw from another number of samples would evaluate on what was trained on. So a new run notes the
+  // `count` among the artifacts of `data`, and for a finished run this throws if it has changed.
+  void pin_sample_count(std::int64_t count, const std::string& source, Data& data) const;
 
  private:
-  Config section_;
-  double eval_fraction_ = 0;
+  DataRequest request_;
 };
 
 // The files of a path, a pattern, or a list of them.

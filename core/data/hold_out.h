@@ -16,6 +16,7 @@ class HoldOut {
   HoldOut(const Config& section, std::uint64_t seed, bool is_running_text = false);
 
   bool holds_out() const { return fraction_ > 0; }
+  bool is_random() const { return is_random_ && holds_out(); }
   // How many of `count` samples the fraction comes to, which may be none or all.
   std::int64_t share_of(std::int64_t count) const;
   // Holds out `held_out` of `count` samples. Each `group`, such as a class of images, gets a draw of its own.

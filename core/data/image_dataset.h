@@ -18,6 +18,7 @@ struct ImageList {
   std::filesystem::path folder;
   std::vector<Item> items;
   std::int64_t classes = 0;
+  std::vector<std::string> warnings;
 };
 
 // Image files, which are decoded each time that they are read.
@@ -35,6 +36,7 @@ class ImageDataset : public Dataset {
   void check_classes(std::int64_t classes) const override;
   std::uint64_t fingerprint() const override;
   std::string source() const override { return images_.folder.string(); }
+  std::vector<std::string> warnings() const override { return images_.warnings; }
 
  private:
   std::filesystem::path path_of(std::int64_t index) const {

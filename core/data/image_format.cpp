@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/data/encoding_choice.h"
 #include "core/data/formats.h"
 #include "core/data/image_folder.h"
 #include "core/data/stored_runs.h"
@@ -37,13 +39,12 @@ std::unique_ptr<Dataset> dataset_of(const DataRequest& request, ImageList images
                                         std::move(preprocessing));
 }
 
-ClassNames saved_classes(const fs::path& run) {
-  const nlohmann::json file = read_json_object(run / kClassesFile);
+ClassNames saved_classes(const fs::path& path) {
+  const nlohmann::json file = read_json_object(path);
   const nlohmann::json& names = member(file, "classes");
   if (!names.is_array() ||
       !std::all_of(names.begin(), names.end(), [](auto& name) { return name.is_string(); })) {
-    throw InputError("{}: 'classes' must be a list of names, not {}.", (run / kClassesFile).string(),
-                     excerpt(names));
+    throw InputError("{}: 'classes' must be a list of names, not {}.", path.string(), excerpt(names));
   }
   return names.get<ClassNames>();
 }
@@ -63,41 +64,80 @@ ClassNames training_classes(const fs::path& folder, Labels labels) {
   return names;
 }
 
-// Moves the tail of each class out of `train`: the tail of the whole list would be just the last classes.
-ImageList hold_out(ImageList& train, const ClassNames& classes, const SplitPlan& plan) {
-  std::vector<std::int64_t> to_keep(classes.size());
-  for (const ImageList::Item& item : train.items) ++to_keep[item.label];
-  for (std::size_t label = 0; label < classes.size(); ++label) {
-    if (to_keep[label] == 0) {
-      throw InputError("{}: holds no JPEG or PNG image. Fill the folder of this class, or remove it.",
-                       (train.folder / classes[label]).string());
+// A class that the weights know keeps its number. A new one takes that of a class that is gone, or the next.
+ClassNames numbered_as(ClassNames known, const ClassNames& folders, std::vector<std::string>& replaced) {
+  const std::set<std::string> is_known(known.begin(), known.end());
+  std::size_t place = 0;
+  for (const std::string& name : folders) {
+    if (is_known.contains(name)) continue;
+    while (place < known.size() && std::ranges::binary_search(folders, known[place])) ++place;
+    if (place == known.size()) {
+      known.push_back(name);
+    } else {
+      replaced.push_back(fmt::format("the class '{}' takes over the score that was trained for '{}'.", name,
+                                     std::exchange(known[place], name)));
     }
-    to_keep[label] = std::max<std::int64_t>(to_keep[label] - plan.share_of(to_keep[label]), 1);
   }
+  return known;
+}
+
+// Moves a share of each class out of `train`, whose images are listed class by class.
+ImageList hold_out_of_each_class(ImageList& train, const ClassNames& classes, const SplitPlan& plan) {
   ImageList held_out{train.folder, {}, train.classes};
-  for (ImageList::Item& item : std::exchange(train.items, {})) {
-    (to_keep[item.label]-- > 0 ? train : held_out).items.push_back(std::move(item));
+  std::vector<ImageList::Item> all = std::exchange(train.items, {});
+  for (auto first = all.begin(); first != all.end();) {
+    const std::int32_t label = first->label;
+    const std::int64_t count =
+        std::find_if(first, all.end(), [&](const ImageList::Item& item) { return item.label != label; }) -
+        first;
+    const RowSplit rows = plan.split_group(count, std::min(plan.share_of(count), count - 1), classes[label]);
+    for (std::int64_t i = 0; i < rows.train.size(); ++i)
+      train.items.push_back(std::move(first[rows.train[i]]));
+    for (std::int64_t i = 0; i < rows.eval.size(); ++i)
+      held_out.items.push_back(std::move(first[rows.eval[i]]));
+    first += count;
   }
   return held_out;
+}
+
+void expect_images_in_each_folder(const ImageList& train, const ClassNames& classes) {
+  std::vector<bool> has_image(classes.size());
+  for (const ImageList::Item& item : train.items) has_image[item.label] = true;
+  for (std::size_t label = 0; label < classes.size(); ++label) {
+    if (std::error_code absent; has_image[label] || !fs::exists(train.folder / classes[label], absent))
+      continue;
+    throw InputError("{}: holds no JPEG or PNG image. Fill the folder of this class, or remove it.",
+                     (train.folder / classes[label]).string());
+  }
 }
 
 }  // namespace
 
 Data open_image_data(const DataRequest& request) {
   const Config& section = request.section;
-  const SplitPlan plan(section, {"size", "channels", "normalize", "augment"});
+  const SplitPlan plan(request, {"size", "channels", "normalize", "augment", "encoding"});
   const Labels labels = request.needs.labels;
   if (request.needs.inputs != DataNeeds::Inputs::real ||
       (labels != Labels::classes && labels != Labels::binary)) {
     section["format"].fail(
         "gives pixels and classes. Use a model that takes numbers, and a cross-entropy loss.");
   }
-  const ClassNames classes =
-      request.run ? saved_classes(*request.run) : training_classes(plan.train().path(), labels);
+  const std::optional<fs::path> encoding = choose_encoding(request, kClassesFile);
+  ClassNames classes = encoding ? saved_classes(*encoding) : ClassNames();
+  std::vector<std::string> replaced;
+  if (!request.run) classes = numbered_as(classes, training_classes(plan.train().path(), labels), replaced);
+  if (labels == Labels::binary && classes.size() != 2) {
+    throw InputError("{}: has {} classes, and a binary loss takes 2. Set 'data.encoding' to learn.",
+                     encoding->string(), classes.size());
+  }
   Data data;
   if (!request.run || plan.holds_out()) {
     ImageList train = list_labelled_images(plan.train().path(), classes);
-    ImageList held_out = hold_out(train, classes, plan);
+    expect_images_in_each_folder(train, classes);
+    plan.pin_sample_count(std::ssize(train.items), train.folder.string(), data);
+    for (const std::string& text : replaced)
+      train.warnings.push_back(fmt::format("{}: {}", encoding->string(), text));
+    ImageList held_out = hold_out_of_each_class(train, classes, plan);
     if (plan.holds_out() && held_out.items.empty()) {
       section["eval_fraction"].fail("is less than one image of every class. Raise it, or add images.");
     }
@@ -114,7 +154,7 @@ NewInputs open_image_inputs(const DataRequest& request, const fs::path& input) {
   const ImageList images = list_images(input);
   return {dataset_of(request, images),
           [items = images.items](std::int64_t index) { return items[index].name; },
-          saved_classes(*request.run)};
+          saved_classes(*choose_encoding(request, kClassesFile))};
 }
 
 }  // namespace trainrun

@@ -29,11 +29,11 @@ const Format& format_of(const Config& section) {
 }
 
 void expect_same_shape(const Data& data, std::string_view part, const TensorSpec& train,
-                       const TensorSpec& eval) {
+                       const TensorSpec& eval, const std::string& source) {
   if (train == eval) return;
   throw InputError(
-      "{}: a sample's {} has the shape {}, but in the training data ({}) it has {}. They must agree.",
-      data.eval->source(), part, to_string(eval.shape), data.train->source(), to_string(train.shape));
+      "{}: a sample's {} has the shape {}, but in the training data ({}) it has {}. They must agree.", source,
+      part, to_string(eval.shape), data.train->source(), to_string(train.shape));
 }
 
 constexpr const char* kWarningsFile = "data_warnings.txt";
@@ -69,8 +69,9 @@ Data open_data(const Config& section, const DataNeeds& needs) {
   Data data = format.open({section, needs});
   data.shuffle = section["shuffle"].flag_or(true);
   if (data.eval) {
-    expect_same_shape(data, "input", data.train->input_spec(), data.eval->input_spec());
-    expect_same_shape(data, "label", data.train->label_spec(), data.eval->label_spec());
+    expect_same_shape(data, "input", data.train->input_spec(), data.eval->input_spec(), data.eval->source());
+    expect_same_shape(data, "label", data.train->label_spec(), data.eval->label_spec(),
+                      data.eval->label_source());
   }
   std::string warnings;
   for (const std::string& warning : warnings_of(data)) warnings += warning + '\n';

@@ -28,8 +28,17 @@ class RowSelection {
   std::uint64_t fingerprint(std::uint64_t hash) const;
 
  private:
-  std::int64_t candidate(std::int64_t number) const;
-  std::int64_t pick(std::int64_t number) const;
+  enum class Choice : std::uint8_t { owner, cut_row, whole_row };
+  // Where one stretch of rows ends and the next begins.
+  struct Border {
+    std::int64_t row = 0;
+    bool cuts_row = false;
+    bool goes_to_earlier = false;
+  };
+
+  std::int64_t random_below(std::int64_t limit, std::int64_t stretch, Choice choice) const;
+  Border border_before(std::int64_t stretch) const;
+  std::int64_t pick(std::int64_t stretch) const;
   std::int64_t unpicked(std::int64_t index) const;
 
   Range span_;

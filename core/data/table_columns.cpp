@@ -5,9 +5,12 @@
 #include <cmath>
 #include <limits>
 #include <set>
+#include <unordered_map>
 
 #include "core/base/error.h"
+#include "core/data/stored_runs.h"
 #include "core/job/suggest.h"
+#include "core/text/csv_reader.h"
 #include "core/text/unicode.h"
 
 namespace trainrun {
@@ -35,22 +38,37 @@ std::vector<std::string> read_names(const Config& list) {
   return names;
 }
 
-template <typename Column>
-std::size_t index_in(const std::vector<Column>& columns, const std::string& name, const Config& place,
-                     std::string_view list) {
-  Config::Names names;
-  for (const Column& column : columns) names.push_back(column.name);
-  const auto found = std::ranges::find(names, name);
-  if (found != names.end()) return found - names.begin();
-  place.fail(fmt::format("names '{}', which 'data.{}' does not list. {}", name, list,
-                         names.empty() ? "Add it there." : suggest(name, names)));
-}
+// Finds the columns of one of the job's lists by name.
+class ColumnIndex {
+ public:
+  template <typename Column>
+  ColumnIndex(const std::vector<Column>& columns, std::string_view list) : list_(list) {
+    for (const Column& column : columns) {
+      indexes_.emplace(column.name, names_.size());
+      names_.push_back(column.name);
+    }
+  }
+
+  // `place` is where the job has the name.
+  std::size_t find(const std::string& name, const Config& place) const {
+    if (const auto found = indexes_.find(name); found != indexes_.end()) return found->second;
+    place.fail(fmt::format("names '{}', which 'data.{}' does not list. {}", name, list_,
+                           names_.empty() ? "Add it there." : suggest(name, names_)));
+  }
+
+ private:
+  std::string_view list_;
+  Config::Names names_;
+  std::unordered_map<std::string_view, std::size_t> indexes_;
+};
 
 void read_buckets(const Config& buckets, std::vector<TableColumns::Categorical>& columns) {
   if (buckets.is_map()) {
-    for (const std::string& name : buckets.keys())
-      columns[index_in(columns, to_nfc(name), buckets[name], "categorical")].buckets =
-          buckets[name].integer(kSize);
+    const ColumnIndex index(columns, "categorical");
+    for (const std::string& name : buckets.keys()) {
+      const Config count = buckets[name];
+      columns[index.find(to_nfc(name), count)].buckets = count.integer(kSize);
+    }
   } else if (buckets.present()) {
     for (auto& column : columns) column.buckets = buckets.integer(kSize);
   }
@@ -58,8 +76,8 @@ void read_buckets(const Config& buckets, std::vector<TableColumns::Categorical>&
 
 void read_log1p(const Config& log1p, std::vector<TableColumns::Numeric>& columns) {
   if (log1p.is_list()) {
-    for (const Config& item : log1p.items())
-      columns[index_in(columns, cell_text(item), item, "numeric")].log1p = true;
+    const ColumnIndex index(columns, "numeric");
+    for (const Config& item : log1p.items()) columns[index.find(cell_text(item), item)].log1p = true;
   } else if (log1p.flag_or(false)) {
     for (auto& column : columns) column.log1p = true;
   }
@@ -73,9 +91,10 @@ TableColumns::TableColumns(const Config& section, Labels labels) {
   if (!section["label"].present()) section["label"].fail("is missing. Name the column to predict.");
   label = cell_text(section["label"]);
   all_names = read_names(section["columns"]);
+  if (follows_first_revision(section)) cells_per_number = 1;
   decimal_comma = section["decimal"].choice_or("point", {"point", "comma"}) == "comma";
   max_bad_rows = section["max_bad_rows"].integer_or(0, {0, 1e6});
-  for (const Config& item : section["missing"].items()) missing.push_back(cell_text(item));
+  for (const Config& item : section["missing"].items()) missing.insert(cell_text(item));
   for (const Config& item : section["positive"].items()) positive.push_back(label_spelling(cell_text(item)));
 
   if (labels == Labels::real) {
@@ -101,18 +120,19 @@ void TableColumns::read_features(const Config& section) {
   read_buckets(section["hash_buckets"], categorical);
   read_log1p(section["log1p"], numeric);
 
+  const ColumnIndex crossable(categorical, "categorical");
   for (const Config& cross : section["crosses"].items()) {
     if (cross.items().size() < 2)
       cross.fail("must list two or more columns, as in crosses: [[job, education]].");
     crosses.emplace_back();
-    for (const Config& item : cross.items())
-      crosses.back().push_back(index_in(categorical, cell_text(item), item, "categorical"));
+    for (const Config& item : cross.items()) crosses.back().push_back(crossable.find(cell_text(item), item));
   }
   if (!crosses.empty()) cross_buckets = section["cross_buckets"].integer_or(10000, kSize);
 
+  std::set<std::string> listed;
+  for (const std::string& name : all_names) listed.insert(to_lower(name));
   for (const std::string& name : all_names.empty() ? all_names : wanted()) {
-    if (std::ranges::none_of(all_names,
-                             [&](const std::string& other) { return is_same_name(name, other); })) {
+    if (!listed.contains(to_lower(name))) {
       section["columns"].fail(
           fmt::format("has no column '{}'. {}", name, suggest(name, {all_names.begin(), all_names.end()})));
     }
@@ -128,15 +148,19 @@ std::vector<std::string> TableColumns::wanted() const {
   return names;
 }
 
-bool TableColumns::is_missing(std::string_view cell) const {
-  return cell.empty() || std::ranges::find(missing, cell) != missing.end();
+std::size_t TableColumns::row_width() const {
+  return categorical.size() + numeric.size() * cells_per_number + (label_kind == LabelKind::absent ? 0 : 1);
 }
 
+bool TableColumns::is_missing(std::string_view cell) const { return cell.empty() || missing.contains(cell); }
+
 std::string TableColumns::recipe() const {
-  std::string text = fmt::format("{} {} {} ", static_cast<int>(label_kind), decimal_comma, max_bad_rows);
+  std::string text = fmt::format("{} {} {} {} ", static_cast<int>(label_kind), decimal_comma, max_bad_rows,
+                                 cells_per_number);
   for (const Categorical& column : categorical) text += column.buckets > 0 ? 'h' : 'v';
   for (const Numeric& column : numeric) text += column.log1p ? 'l' : 'n';
-  for (const std::vector<std::string>& list : {wanted(), {label}, all_names, missing}) {
+  for (const std::vector<std::string>& list : std::initializer_list<std::vector<std::string>>{
+           wanted(), {label}, all_names, {missing.begin(), missing.end()}}) {
     text += '\n';
     for (const std::string& entry : list) text += entry + '\0';
   }

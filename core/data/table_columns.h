@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,8 +10,6 @@
 #include "core/data/dataset.h"
 
 namespace trainrun {
-
-inline constexpr std::size_t kMaxTableColumns = 1 << 16;
 
 // What the job says about the columns of a table.
 struct TableColumns {
@@ -30,6 +29,8 @@ struct TableColumns {
 
   // The features, and then the label unless it is absent.
   std::vector<std::string> wanted() const;
+  // The cells of a parsed row.
+  std::size_t row_width() const;
   bool is_missing(std::string_view cell) const;
   // Everything on which the parsed cells depend.
   std::string recipe() const;
@@ -45,9 +46,11 @@ struct TableColumns {
 
   // Those of a file that has no header.
   std::vector<std::string> all_names;
-  std::vector<std::string> missing;
+  std::set<std::string, std::less<>> missing;
   bool decimal_comma = false;
   std::int64_t max_bad_rows = 0;
+  // A number takes two cells as a double, which keeps the digits of a timestamp, or one as a float.
+  std::size_t cells_per_number = 2;
 };
 
 // Column names are the same in any letter case.

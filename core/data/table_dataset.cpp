@@ -17,7 +17,7 @@ namespace trainrun {
 using Labels = DataNeeds::Labels;
 using LabelKind = TableColumns::LabelKind;
 
-TableDataset::TableDataset(std::shared_ptr<const TableFile> table, Range rows, TableColumns columns,
+TableDataset::TableDataset(std::shared_ptr<const TableFile> table, RowSelection rows, TableColumns columns,
                            const TableEncoding& encoding, const DataNeeds& needs, std::int64_t shuffle_bytes)
     : table_(std::move(table)),
       rows_(rows),
@@ -29,8 +29,7 @@ TableDataset::TableDataset(std::shared_ptr<const TableFile> table, Range rows, T
   const TableNotes notes = table_->notes();
   map_categories(notes, encoding);
   map_labels(notes, encoding);
-  // A held-out tail shares its file, and so its warnings, with the training rows.
-  if (rows.begin == 0) collect_warnings(notes);
+  collect_warnings(notes);
 }
 
 void TableDataset::map_categories(const TableNotes& notes, const TableEncoding& encoding) {
@@ -42,6 +41,7 @@ void TableDataset::map_categories(const TableNotes& notes, const TableEncoding& 
     for (const std::string& name : notes.categories[i]) {
       const auto found = std::ranges::lower_bound(known, name);
       const bool is_known = found != known.end() && *found == name;
+      if (!is_known) ++unknown_categories_;
       field.row_of_cell.push_back(is_known ? static_cast<std::int32_t>(found - known.begin() + 1) : 0);
     }
     if (column.buckets == 0 && std::ranges::max(field.row_of_cell) == 0) {
@@ -112,12 +112,12 @@ void TableDataset::read_ids(std::span<const TableCell> row, std::int32_t* ids) c
 
 void TableDataset::read_input(std::int64_t index, const std::optional<Augmentation>& /*augmentation*/,
                               void* target) const {
-  const std::span<const TableCell> row = table_->row(rows_.begin + index);
+  const std::span<const TableCell> row = table_->row(rows_[index]);
   auto* words = static_cast<std::int32_t*>(target);
   read_ids(row, words);
   words += fields_.categories + fields_.crosses;
   for (std::size_t i = 0; i < scales_.size(); ++i) {
-    const auto value = std::bit_cast<float>(row[categorical_.size() + i]);
+    const double value = number_in(row, columns_, i);
     const float scaled =
         std::isnan(value) ? 0 : static_cast<float>((value - scales_[i].mean) / scales_[i].deviation);
     std::memcpy(words + i, &scaled, sizeof scaled);
@@ -126,7 +126,7 @@ void TableDataset::read_input(std::int64_t index, const std::optional<Augmentati
 
 void TableDataset::read_label(std::int64_t index, void* target) const {
   if (columns_.label_kind == LabelKind::absent) return write_absent_label(labels_, target);
-  const TableCell cell = table_->row(rows_.begin + index).back();
+  const TableCell cell = table_->row(rows_[index]).back();
   if (labels_ == Labels::classes) {
     *static_cast<std::int32_t*>(target) = class_of_cell_[cell];
   } else {
@@ -147,7 +147,8 @@ void TableDataset::check_classes(std::int64_t classes) const {
 }
 
 std::uint64_t TableDataset::fingerprint() const {
-  std::uint64_t hash = hash_bytes(bytes_of(&rows_, 1), table_->fingerprint());
+  const Range span = rows_.span();
+  std::uint64_t hash = rows_.fingerprint(hash_bytes(bytes_of(&span, 1), table_->fingerprint()));
   hash = hash_bytes(bytes_of(scales_.data(), scales_.size()), hash);
   for (const Field& field : categorical_)
     hash = hash_bytes(bytes_of(field.row_of_cell.data(), field.row_of_cell.size()), hash);

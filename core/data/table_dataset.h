@@ -11,10 +11,15 @@ namespace trainrun {
 class TableDataset : public Dataset {
  public:
   // Rows that take more than `shuffle_bytes` are shuffled by blocks.
-  TableDataset(std::shared_ptr<const TableFile> table, Range rows, TableColumns columns,
+  TableDataset(std::shared_ptr<const TableFile> table, RowSelection rows, TableColumns columns,
                const TableEncoding& encoding, const DataNeeds& needs, std::int64_t shuffle_bytes);
 
   const TableFields& fields() const { return fields_; }
+  // How many categories of the file the encoding lacks.
+  std::int64_t unknown_categories() const { return unknown_categories_; }
+  void add_warning(std::string text) { warnings_.push_back(std::move(text)); }
+  // For held-out rows, which share their file and so its warnings with the training rows.
+  void clear_warnings() { warnings_.clear(); }
 
   std::int64_t size() const override { return rows_.size(); }
   TensorSpec input_spec() const override;
@@ -22,6 +27,7 @@ class TableDataset : public Dataset {
   void read_input(std::int64_t index, const std::optional<Augmentation>& augmentation,
                   void* target) const override;
   void read_label(std::int64_t index, void* target) const override;
+  bool may_ignore_labels() const override { return columns_.label_kind == TableColumns::LabelKind::absent; }
   void check_classes(std::int64_t classes) const override;
   std::uint64_t fingerprint() const override;
   std::string source() const override { return table_->source(); }
@@ -42,7 +48,7 @@ class TableDataset : public Dataset {
   void read_ids(std::span<const TableCell> row, std::int32_t* ids) const;
 
   std::shared_ptr<const TableFile> table_;
-  Range rows_;
+  RowSelection rows_;
   TableColumns columns_;
   std::vector<TableEncoding::Scale> scales_;
   DataNeeds::Labels labels_;
@@ -52,6 +58,7 @@ class TableDataset : public Dataset {
   std::vector<Field> categorical_;
   std::vector<std::int32_t> class_of_cell_;
   std::vector<std::string> class_names_;
+  std::int64_t unknown_categories_ = 0;
   std::vector<std::string> warnings_;
 };
 

@@ -1,11 +1,11 @@
 #include "core/data/table_encoding.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/base/error.h"
+#include "core/base/hash.h"
 #include "core/io/json.h"
 #include "core/job/suggest.h"
 #include "core/text/unicode.h"
@@ -67,38 +67,58 @@ std::string bare_spelling(std::string_view label) {
   return to_lower(label.substr(0, label.size() - (label.ends_with('.') ? 1 : 0)));
 }
 
-const std::string* find_respelling(const Names& names, std::string_view label) {
-  const auto found = std::ranges::find(names, bare_spelling(label), bare_spelling);
-  return found == names.end() ? nullptr : &*found;
+Names those_seen(Names names, const std::vector<bool>& is_seen) {
+  Names seen;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (is_seen[i]) seen.push_back(std::move(names[i]));
+  }
+  return seen;
 }
 
 }  // namespace
 
-TableEncoding TableEncoding::learn(const TableFile& table, std::int64_t rows, const TableColumns& columns) {
-  // Names are numbered as they appear, so those of the first rows are the first of each list.
-  std::vector<std::size_t> name_counts(columns.wanted().size());
-  std::vector<Moments> moments(columns.numeric.size());
-  const std::size_t first_numeric = columns.categorical.size();
-  for (std::int64_t index = 0; index < rows; ++index) {
-    const std::span<const TableCell> row = table.row(index);
-    for (std::size_t i = 0; i < row.size(); ++i)
-      name_counts[i] = std::max(name_counts[i], row[i] + std::size_t{1});
-    for (std::size_t i = 0; i < moments.size(); ++i) {
-      if (const auto value = std::bit_cast<float>(row[first_numeric + i]); !std::isnan(value))
-        moments[i].add(value);
-    }
-  }
+TableEncoding TableEncoding::learn(const TableFile& table, const RowSelection& rows,
+                                   const TableColumns& columns) {
   TableNotes notes = table.notes();
-  TableEncoding encoding{.categories = std::move(notes.categories), .labels = std::move(notes.labels)};
-  for (std::size_t i = 0; i < first_numeric; ++i) {
-    Names& names = encoding.categories[i];
-    names.resize(std::min(names.size(), name_counts[i]));
-    std::ranges::sort(names);
+  std::vector<std::vector<bool>> is_category_seen;
+  is_category_seen.reserve(notes.categories.size());
+  for (const Names& names : notes.categories) is_category_seen.emplace_back(names.size());
+  std::vector<bool> is_label_seen(notes.labels.size());
+  std::vector<Moments> moments(columns.numeric.size());
+  for (std::int64_t index = 0; index < rows.size(); ++index) {
+    const std::span<const TableCell> row = table.row(rows[index]);
+    for (std::size_t i = 0; i < is_category_seen.size(); ++i) {
+      if (columns.categorical[i].buckets == 0) is_category_seen[i][row[i]] = true;
+    }
+    for (std::size_t i = 0; i < moments.size(); ++i) {
+      if (const double value = number_in(row, columns, i); !std::isnan(value)) moments[i].add(value);
+    }
+    if (!is_label_seen.empty()) is_label_seen[row.back()] = true;
   }
-  encoding.labels.resize(std::min(encoding.labels.size(), name_counts.back()));
+  TableEncoding encoding{.labels = those_seen(notes.labels, is_label_seen)};
+  if (encoding.labels.size() == 1) {
+    throw InputError(
+        "{}: every training row has the label {}. Add rows of another class, or shuffle the file.",
+        table.source(), quoted_cell(encoding.labels[0]));
+  }
+  if (rows.is_random()) encoding.labels = std::move(notes.labels);
   sort_labels(encoding.labels);
+  for (std::size_t i = 0; i < is_category_seen.size(); ++i)
+    std::ranges::sort(
+        encoding.categories.emplace_back(those_seen(std::move(notes.categories[i]), is_category_seen[i])));
   for (const Moments& column : moments) encoding.scales.push_back(column.scale());
   return encoding;
+}
+
+std::string TableEncoding::checksum() const {
+  std::uint64_t hash = hash_bytes(bytes_of(scales.data(), scales.size()));
+  const auto add = [&](const Names& names) {
+    for (const std::string& name : names) hash = hash_bytes(name, hash);
+    hash = hash_bytes("end", hash);
+  };
+  for (const Names& names : categories) add(names);
+  add(labels);
+  return fmt::format("{:016x}", hash);
 }
 
 std::string TableEncoding::to_json(const TableColumns& columns) const {
@@ -135,7 +155,10 @@ TableEncoding TableEncoding::from_json(std::string_view text, const TableColumns
 }
 
 LabelClasses::LabelClasses(Names trained, Names positive)
-    : trained_(std::move(trained)), positive_(std::move(positive)) {
+    : trained_(std::move(trained)),
+      positive_(std::move(positive)),
+      is_positive_(positive_.begin(), positive_.end()) {
+  for (const std::string& label : positive_) positive_by_spelling_.emplace(bare_spelling(label), label);
   for (std::int32_t index = 0; index < std::ssize(trained_); ++index) {
     indexes_.emplace(positive_.empty() ? trained_[index] : bare_spelling(trained_[index]), index);
   }
@@ -143,32 +166,33 @@ LabelClasses::LabelClasses(Names trained, Names positive)
 
 std::optional<std::int32_t> LabelClasses::class_of(const std::string& label) const {
   if (positive_.empty()) return indexes_.contains(label) ? std::optional(indexes_.at(label)) : std::nullopt;
-  if (std::ranges::count(positive_, label) > 0) return 1;
+  if (is_positive_.contains(label)) return 1;
   // Counting another spelling of the positive label as negative would spoil every score in silence.
   if (resembles_positive(label)) return std::nullopt;
   return indexes_.contains(bare_spelling(label)) ? std::optional(0) : std::nullopt;
 }
 
 bool LabelClasses::resembles_positive(const std::string& label) const {
-  return find_respelling(positive_, label) != nullptr;
+  return positive_by_spelling_.contains(bare_spelling(label));
 }
 
 std::string LabelClasses::objection_to(const std::string& label) const {
   constexpr std::size_t kMostListed = 20;
   if (class_of(label)) return "";
-  const bool was_trained = std::ranges::count(trained_, label) > 0;
+  const bool was_trained = resembles_positive(label) && std::ranges::count(trained_, label) > 0;
   const std::string fault =
       fmt::format("the label {} {}", quoted_cell(label),
                   was_trained ? "is not in 'data.positive'" : "was never seen in training");
-  if (const std::string* alike = find_respelling(positive_, label))
-    return fmt::format("{}. If it means {}, add it to 'data.positive'.", fault, quoted_cell(*alike));
+  if (const auto alike = positive_by_spelling_.find(bare_spelling(label));
+      alike != positive_by_spelling_.end())
+    return fmt::format("{}. If it means {}, add it to 'data.positive'.", fault, quoted_cell(alike->second));
   if (trained_.size() > kMostListed || trained_.empty()) return fault + '.';
   return fmt::format("{}. {}", fault, suggest(label, {trained_.begin(), trained_.end()}));
 }
 
 Names LabelClasses::negatives() const {
   Names names = trained_;
-  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(positive_, name) > 0; });
+  std::erase_if(names, [&](const std::string& name) { return is_positive_.contains(name); });
   return names;
 }
 

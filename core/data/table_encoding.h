@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/data/row_selection.h"
 #include "core/data/table_file.h"
 
 namespace trainrun {
@@ -18,12 +20,15 @@ struct TableEncoding {
     double deviation = 1;
   };
 
-  // From the first `rows` rows.
-  static TableEncoding learn(const TableFile& table, std::int64_t rows, const TableColumns& columns);
+  // From the training rows. Only the classes are those of all rows if the others were drawn at random, so
+  // that no job fails by chance.
+  static TableEncoding learn(const TableFile& table, const RowSelection& rows, const TableColumns& columns);
   // Refuses a text that is not for these columns. `source` names it in messages.
   static TableEncoding from_json(std::string_view text, const TableColumns& columns,
                                  const std::string& source);
   std::string to_json(const TableColumns& columns) const;
+  // Models record it, so it must stay the same in every release.
+  std::string checksum() const;
 
   // For each categorical column, in byte order; empty if the column is hashed.
   std::vector<std::vector<std::string>> categories;
@@ -50,6 +55,9 @@ class LabelClasses {
  private:
   std::vector<std::string> trained_;
   std::vector<std::string> positive_;
+  std::set<std::string> is_positive_;
+  // The positive labels, by their bare spellings.
+  std::map<std::string, std::string> positive_by_spelling_;
   // Into `trained_`; with `positive`, by bare spellings.
   std::map<std::string, std::int32_t> indexes_;
 };

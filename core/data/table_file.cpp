@@ -22,7 +22,7 @@ TableFile::TableFile(std::vector<std::filesystem::path> files, const TableColumn
                      const LabelCheck& check_label, std::string_view label_recipe)
     : files_(std::move(files)),
       recipe_(fmt::format("table {} {} {}", kLayoutVersion, columns.recipe(), label_recipe)),
-      width_(std::ssize(columns.wanted())) {
+      width_(static_cast<std::int64_t>(columns.row_width())) {
   mapped_ = map_cached(files_, recipe_, [&](AtomicFile& file) {
     const TableNotes notes = parse_table(files_, columns, check_label, file);
     std::string bytes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numeric>
 #include <unordered_map>
@@ -35,7 +36,7 @@ class TableParser {
         check_label_(check_label),
         target_(target),
         indexes_(columns.categorical.size()),
-        cells_(columns.wanted().size()) {
+        cells_(columns.row_width()) {
     notes_.categories.resize(columns.categorical.size());
   }
 
@@ -45,7 +46,7 @@ class TableParser {
     const auto last_named =
         std::ranges::find_if_not(header_.names.rbegin(), header_.names.rend(), &std::string::empty);
     least_width_ = header_.names.rend() - last_named;
-    empty_columns_.resize(cells_.size());
+    empty_columns_.resize(header_.positions.size());
     std::iota(empty_columns_.begin(), empty_columns_.end(), 0);
     CsvReader reader(path, header_.separator);
     while ((row_ = reader.next()) != nullptr) {
@@ -138,6 +139,7 @@ class TableParser {
 
   std::optional<Fault> read_numbers() {
     std::size_t column = columns_.categorical.size();
+    TableCell* target = cells_.data() + column;
     for (const TableColumns::Numeric& numeric : columns_.numeric) {
       const std::optional<double> value = columns_.is_missing(cell(column))
                                               ? std::numeric_limits<double>::quiet_NaN()
@@ -145,13 +147,19 @@ class TableParser {
       if (!value)
         return not_a_number(column, "Correct it, or if it stands for no value, list it in 'data.missing'.");
       const double stored = numeric.log1p ? std::copysign(std::log1p(std::abs(*value)), *value) : *value;
-      cells_[column++] = std::bit_cast<TableCell>(static_cast<float>(stored));
+      if (columns_.cells_per_number == 1) {
+        *target = std::bit_cast<TableCell>(static_cast<float>(stored));
+      } else {
+        std::memcpy(target, &stored, sizeof stored);
+      }
+      target += columns_.cells_per_number;
+      ++column;
     }
     return std::nullopt;
   }
 
   std::optional<Fault> read_label() {
-    const std::size_t column = cells_.size() - 1;
+    const std::size_t column = header_.positions.size() - 1;
     const std::size_t position = header_.positions[column];
     if (columns_.is_missing(cell(column))) return Fault{position, "the row has no label."};
     if (columns_.label_kind == LabelKind::name) return read_label_name(column);
@@ -164,7 +172,7 @@ class TableParser {
                                quoted_cell(cell(column)))};
     }
     if (!value) return not_a_number(column, "For classes, use the loss cross_entropy.");
-    cells_[column] = std::bit_cast<TableCell>(static_cast<float>(*value));
+    cells_.back() = std::bit_cast<TableCell>(static_cast<float>(*value));
     return std::nullopt;
   }
 
@@ -181,7 +189,7 @@ class TableParser {
       }
       notes_.label_places.push_back(place(position));
     }
-    cells_[column] = index_of(name, label_indexes_, notes_.labels, position);
+    cells_.back() = index_of(name, label_indexes_, notes_.labels, position);
     return std::nullopt;
   }
 

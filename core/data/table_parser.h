@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,9 +14,16 @@
 
 namespace trainrun {
 
-// A parsed row is four bytes for each wanted column. A category or a label's name is an index into that
-// column's list below, or for a hashed column its hash; a number is a float, and NaN where the cell is empty.
+// A parsed row holds the categories, the numbers and the label. A category or a label's name is an index into
+// that column's list below, or for a hashed column its hash. A label's number is a float.
 using TableCell = std::uint32_t;
+
+// The value of a numeric column in a parsed row, which is NaN where the cell is empty.
+inline double number_in(std::span<const TableCell> row, const TableColumns& columns, std::size_t index) {
+  const TableCell* cells = &row[columns.categorical.size() + index * columns.cells_per_number];
+  if (columns.cells_per_number == 1) return std::bit_cast<float>(*cells);
+  return std::bit_cast<double>(std::array{cells[0], cells[1]});
+}
 
 // What parsing finds besides the rows.
 struct TableNotes {

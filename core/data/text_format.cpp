@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/data/encoding_choice.h"
 #include "core/data/formats.h"
+#include "core/data/stored_runs.h"
 #include "core/data/token_dataset.h"
 #include "core/data/tokenize_files.h"
 #include "core/data/tokenizer_choice.h"
@@ -41,7 +43,10 @@ RecordFields read_fields(const Config& key) {
 class TextFormat {
  public:
   explicit TextFormat(const DataRequest& request)
-      : needs_(request.needs), is_jsonl_(request.section["format"].text() == "jsonl") {
+      : needs_(request.needs),
+        is_jsonl_(request.section["format"].text() == "jsonl"),
+        marks_(follows_first_revision(request.section) ? AddMarks::always : AddMarks::where_absent),
+        needs_targets_(!follows_first_revision(request.section)) {
     const Config& section = request.section;
     const bool predicts_ids =
         needs_.labels == DataNeeds::Labels::next_token || needs_.labels == DataNeeds::Labels::classes;
@@ -56,6 +61,7 @@ class TextFormat {
       too_long_ = section["too_long"].choice_or("error", {"error", "truncate", "split"});
     }
     chosen_ = choose_tokenizer(request);
+    expect_tokenizer_of_weights(request, *chosen_.tokenizer);
     if (is_jsonl_ && !chosen_.tokenizer->end_of_text()) {
       section["tokenizer"].fail(
           "has no end-of-text token to end records with. Name one as \"eos_token\" in a "
@@ -67,14 +73,18 @@ class TextFormat {
   void prepare_for_new_inputs() {
     fields_.completion_may_be_absent = true;
     pack_ = false;
+    needs_targets_ = false;
   }
 
   std::vector<DataArtifact> take_artifacts() { return std::move(chosen_.artifacts); }
 
+  std::optional<std::int32_t> end_token() const { return chosen_.tokenizer->end_of_text(); }
+
   Tokens tokenize(const std::vector<fs::path>& files) const {
     const Tokenizer& tokenizer = *chosen_.tokenizer;
-    auto tokens = std::make_shared<const TokenFile>(is_jsonl_ ? tokenize_jsonl(files, tokenizer, fields_)
-                                                              : tokenize_text(files, tokenizer));
+    auto tokens =
+        std::make_shared<const TokenFile>(is_jsonl_ ? tokenize_jsonl(files, tokenizer, marks_, fields_)
+                                                    : tokenize_text(files, tokenizer, marks_));
     if (tokens->size() == 0) {
       throw InputError("{}: is empty, and so shorter than one sequence of {} tokens.", tokens->source(),
                        length_);
@@ -83,12 +93,12 @@ class TextFormat {
     return tokens;
   }
 
-  std::int64_t extent(const TokenFile& tokens) const {
-    return is_jsonl_ ? std::ssize(tokens.records()) : tokens.size();
+  RowSelection all_of(const TokenFile& tokens) const {
+    return RowSelection({0, is_jsonl_ ? std::ssize(tokens.records()) : tokens.size()});
   }
 
   // Checks a part of a text that is to be trained or evaluated on.
-  Range whole_sequence(const TokenFile& tokens, Range part) const {
+  RowSelection whole_sequence(const TokenFile& tokens, RowSelection part) const {
     if (is_jsonl_ || part.size() >= std::max<std::int64_t>(length_, 2)) return part;
     std::string amount = fmt::format("{} tokens", part.size());
     if (part.size() < tokens.size())
@@ -98,36 +108,73 @@ class TextFormat {
         tokens.source(), amount, length_);
   }
 
-  std::unique_ptr<TokenDataset> dataset(const Tokens& tokens, Range part) const {
-    return std::make_unique<TokenDataset>(tokens, is_jsonl_ ? stretches(*tokens, part) : std::vector{part},
-                                          length_);
+  std::unique_ptr<TokenDataset> dataset(const Tokens& tokens, const RowSelection& part) const {
+    auto sequences = std::make_unique<TokenDataset>(tokens, length_);
+    if (is_jsonl_) {
+      add_records(*tokens, part, *sequences);
+    } else {
+      sequences->add(part.span());
+    }
+    return sequences;
   }
 
  private:
-  // Packing keeps records whole and in order: one that does not fit starts the next sequence.
-  std::vector<Range> stretches(const TokenFile& tokens, Range records) const {
-    std::vector<Range> result;
-    for (std::int64_t record = records.begin; record < records.end; ++record) {
-      Range stretch = tokens.tokens_of(record);
-      if (stretch.size() > length_ && too_long_ == "error") {
-        throw InputError(
-            "{}: the record has {} tokens with its end-of-text token, which is too long for a "
-            "sequence_length of "
-            "{}. Raise that, or set 'data.too_long' to truncate or split.",
-            tokens.record_place(record), stretch.size(), length_);
-      }
-      if (pack_ && !result.empty() && stretch.end - result.back().begin <= length_) {
-        result.back().end = stretch.end;
-        continue;
-      }
-      if (too_long_ == "truncate") stretch.end = std::min(stretch.end, stretch.begin + length_);
-      result.push_back(stretch);
+  // The tokens of a record that are used.
+  Range stretch_of(const TokenFile& tokens, std::int64_t record) const {
+    Range stretch = tokens.tokens_of(record);
+    if (stretch.size() <= length_) return stretch;
+    if (too_long_ == "error") {
+      throw InputError(
+          "{}: the record has {} tokens with its end-of-text token, which is too long for a sequence_length "
+          "of "
+          "{}. Raise that, or set 'data.too_long' to truncate or split.",
+          tokens.record_place(record), stretch.size(), length_);
     }
-    return result;
+    if (too_long_ == "truncate") {
+      stretch.end = stretch.begin + length_;
+    } else if (needs_targets_) {
+      // These first sequences would hold nothing but the prompt.
+      stretch.begin += (tokens.records()[record].first_scored - 1 - stretch.begin) / length_ * length_;
+    }
+    return stretch;
+  }
+
+  // Packing keeps records whole and in order: one that does not fit starts the next sequence.
+  void add_records(const TokenFile& tokens, const RowSelection& records, TokenDataset& sequences) const {
+    std::int64_t left_out = 0;
+    std::string first_left_out;
+    for (std::int64_t index = 0; index < records.size(); ++index) {
+      const std::int64_t record = records[index];
+      const Range stretch = stretch_of(tokens, record);
+      const bool is_whole = stretch == tokens.tokens_of(record);
+      if (needs_targets_ && tokens.records()[record].first_scored >= stretch.end) {
+        if (left_out++ == 0) first_left_out = tokens.record_place(record);
+      } else if (!pack_ || !is_whole || !sequences.pack(stretch)) {
+        sequences.add(stretch);
+      }
+    }
+    if (left_out == 0) return;
+    const std::string cause =
+        too_long_ == "truncate"
+            ? fmt::format(
+                  "is empty, or its prompt fills the {} tokens to which it is truncated. Raise "
+                  "'data.sequence_length', or set 'data.too_long' to split",
+                  length_)
+            : "is empty";
+    if (left_out == records.size()) {
+      throw InputError("{}: no token is left to learn: each of {} records, from this one on, {}.",
+                       first_left_out, left_out, cause);
+    }
+    sequences.add_warning(
+        fmt::format("{}: left out {} of {} records, from this one on, that have no token to learn. Each {}.",
+                    first_left_out, left_out, records.size(), cause));
   }
 
   DataNeeds needs_;
   bool is_jsonl_;
+  AddMarks marks_;
+  // Whether sequences that have nothing to predict are left out.
+  bool needs_targets_;
   std::int64_t length_ = 0;
   RecordFields fields_;
   bool pack_ = false;
@@ -138,24 +185,24 @@ class TextFormat {
 }  // namespace
 
 Data open_text_data(const DataRequest& request) {
+  const bool is_jsonl = request.section["format"].text() == "jsonl";
   Config::Names keys{"tokenizer", "sequence_length"};
-  if (request.section["format"].text() == "jsonl") keys.insert(keys.end(), {"fields", "pack", "too_long"});
-  const SplitPlan plan(request.section, keys);
+  if (is_jsonl) keys.insert(keys.end(), {"fields", "pack", "too_long"});
+  const SplitPlan plan(request, keys, !is_jsonl);
   TextFormat format(request);
-  Data data;
+  Data data{.artifacts = format.take_artifacts(), .end_token = format.end_token()};
   if (!request.run || plan.holds_out()) {
     const Tokens tokens = format.tokenize(files_in(plan.train(), kUsualTextFiles));
-    const Range all = format.whole_sequence(*tokens, {0, format.extent(*tokens)});
-    const std::int64_t boundary = plan.first_held_out(all.end, tokens->source());
-    if (!request.run) data.train = format.dataset(tokens, format.whole_sequence(*tokens, {0, boundary}));
-    if (plan.holds_out())
-      data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {boundary, all.end}));
+    const std::int64_t count = format.whole_sequence(*tokens, format.all_of(*tokens)).size();
+    const RowSplit rows = plan.split(count, tokens->source());
+    plan.pin_sample_count(count, tokens->source(), data);
+    if (!request.run) data.train = format.dataset(tokens, format.whole_sequence(*tokens, rows.train));
+    if (plan.holds_out()) data.eval = format.dataset(tokens, format.whole_sequence(*tokens, rows.eval));
   }
   if (plan.eval().present()) {
     const Tokens tokens = format.tokenize(files_in(plan.eval(), kUsualTextFiles));
-    data.eval = format.dataset(tokens, format.whole_sequence(*tokens, {0, format.extent(*tokens)}));
+    data.eval = format.dataset(tokens, format.whole_sequence(*tokens, format.all_of(*tokens)));
   }
-  data.artifacts = format.take_artifacts();
   return data;
 }
 
@@ -163,7 +210,7 @@ NewInputs open_text_inputs(const DataRequest& request, const fs::path& input) {
   TextFormat format(request);
   format.prepare_for_new_inputs();
   const Tokens tokens = format.tokenize({input});
-  std::unique_ptr<TokenDataset> samples = format.dataset(tokens, {0, format.extent(*tokens)});
+  std::unique_ptr<TokenDataset> samples = format.dataset(tokens, format.all_of(*tokens));
   auto name_of = [copy = *samples](std::int64_t index) { return copy.place(index); };
   return {std::move(samples), std::move(name_of)};
 }

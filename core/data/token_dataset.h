@@ -12,7 +12,14 @@ namespace trainrun {
 // for each token but its first to be a label once. The last is padded, with labels that are ignored.
 class TokenDataset : public Dataset {
  public:
-  TokenDataset(std::shared_ptr<const TokenFile> file, std::vector<Range> stretches, std::int64_t length);
+  TokenDataset(std::shared_ptr<const TokenFile> file, std::int64_t length)
+      : file_(std::move(file)), length_(length) {}
+
+  // Starts a new sequence with the stretch.
+  void add(Range stretch);
+  // Puts a whole record after the last stretch, in the same sequence. False if it does not fit.
+  bool pack(Range stretch);
+  void add_warning(std::string text) { warnings_.push_back(std::move(text)); }
 
   std::int64_t size() const override { return size_; }
   TensorSpec input_spec() const override { return {DType::i32, {length_}}; }
@@ -23,19 +30,25 @@ class TokenDataset : public Dataset {
   void check_classes(std::int64_t classes) const override { file_->expect_ids_below(classes); }
   std::uint64_t fingerprint() const override;
   std::string source() const override { return file_->source(); }
+  std::vector<std::string> warnings() const override { return warnings_; }
 
   // Where the sequence starts.
   std::string place(std::int64_t index) const;
 
  private:
-  // The inputs, and the token after them if the stretch has one.
-  Range tokens_of(std::int64_t index) const;
+  // Visits each stretch's part of a sequence, with the position at which it starts. A part is the inputs, and
+  // the token after them if the stretch has one.
+  template <typename Visit>
+  void for_each_part(std::int64_t index, const Visit& visit) const;
 
   std::shared_ptr<const TokenFile> file_;
   std::vector<Range> stretches_;
   std::vector<std::int64_t> first_sequences_;  // of each stretch
   std::int64_t length_;
   std::int64_t size_ = 0;
+  // The free positions of the last sequence.
+  std::int64_t room_ = 0;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace trainrun

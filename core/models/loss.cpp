@@ -38,8 +38,12 @@ ValueId Loss::build(Graph& graph, ValueId scores, ValueId labels, const std::str
     throw InputError(
         "{}: a sample has labels of shape {}, and the model gives scores of shape {}. {}", source,
         sample(graph.spec(labels).shape), sample(spec.shape),
-        has_classes() ? "cross_entropy takes one class number for each row of scores; is a 'flatten' missing?"
-                      : "This loss takes one label for each score; change the last layer.");
+        !has_classes() ? "This loss takes one label for each score; change the last layer."
+        : graph.spec(labels).shape == spec.shape
+            ? "cross_entropy takes class numbers. If the labels are one-hot, save labels.argmax(-1) instead; "
+              "if a "
+              "sample may have several classes, use the loss binary_cross_entropy."
+            : "cross_entropy takes one class number for each row of scores; is a 'flatten' missing?");
   }
   if (!has_classes()) {
     return graph.add("pointwise_loss", {scores, labels, graph.batch},
@@ -66,6 +70,26 @@ void Loss::tally(const void* labels, std::int64_t count, TargetTally& total) con
     total.count += 1;
     total.weight += class_weights_.empty() ? 1 : class_weights_[static_cast<std::size_t>(label)];
   }
+}
+
+void Loss::expect_targets(const Dataset& dataset) const {
+  if (!weighs_by_value(dataset) || dataset.size() == kEndlessSize) return;
+  std::vector<std::int32_t> labels(dataset.label_spec().count());
+  TargetTally total;
+  // In a shuffled order, the search ends at once even if a long run of samples has no target.
+  for (std::int64_t position = 0; position < dataset.size() && total.weight == 0; ++position) {
+    dataset.read_label(dataset.shuffled(position, 0, 0), labels.data());
+    tally(labels.data(), std::ssize(labels), total);
+  }
+  expect_targets(dataset, total);
+}
+
+void Loss::expect_targets(const Dataset& dataset, const TargetTally& total) const {
+  if (total.weight > 0) return;
+  throw InputError("{}: no label counts in {} samples, so they have no loss. {}", dataset.label_source(),
+                   dataset.size(),
+                   total.count > 0 ? "Their classes all have the weight 0 in 'loss.class_weights'."
+                                   : "Every label is ignored, as -100 is. Give some samples a label.");
 }
 
 void Loss::write_padding(void* labels, std::int64_t count) const {

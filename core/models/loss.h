@@ -36,6 +36,10 @@ class Loss {
 
   // Labels are four bytes each, of either type.
   void tally(const void* labels, std::int64_t count, TargetTally& total) const;
+  // Throws unless some label of the dataset counts. Its classes must have been checked.
+  void expect_targets(const Dataset& dataset) const;
+  // Likewise, given the tally of all its labels.
+  void expect_targets(const Dataset& dataset, const TargetTally& total) const;
   void write_padding(void* labels, std::int64_t count) const;
   double label_at(const void* labels, std::int64_t index) const;
 

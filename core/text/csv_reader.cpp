@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/error.h"
 #include "core/text/unicode.h"
 
 namespace trainrun {
@@ -18,7 +19,7 @@ std::string clean_cell(std::string_view cell) {
 }  // namespace
 
 CsvReader::CsvReader(const std::filesystem::path& path, char separator)
-    : lines_(path), separator_(separator), parser_(std::make_unique<csv_parser>()) {
+    : path_(path), lines_(path), separator_(separator), parser_(std::make_unique<csv_parser>()) {
   csv_init(parser_.get(), CSV_STRICT | CSV_REPALL_NL);
   csv_set_delim(parser_.get(), separator);
   // It grows a cell's buffer by this much at a time.
@@ -44,14 +45,22 @@ void CsvReader::start_row(char quote) {
 
 bool CsvReader::parse(std::string_view line) {
   const auto end_cell = [](void* text, std::size_t size, void* self) {
-    static_cast<CsvReader*>(self)->row_.cells.push_back(clean_cell({static_cast<char*>(text), size}));
+    // An empty cell takes 32 bytes here and one in the file. Nothing may be thrown through the C library.
+    std::vector<std::string>& cells = static_cast<CsvReader*>(self)->row_.cells;
+    if (cells.size() <= kMaxTableColumns) cells.push_back(clean_cell({static_cast<char*>(text), size}));
   };
   const auto end_row = [](int /*terminator*/, void* self) {
     static_cast<CsvReader*>(self)->row_ended_ = true;
   };
-  return std::ranges::all_of(std::array<std::string_view, 2>{line, "\n"}, [&](std::string_view text) {
-    return csv_parse(parser_.get(), text.data(), text.size(), end_cell, end_row, this) == text.size();
-  });
+  const bool is_sound =
+      std::ranges::all_of(std::array<std::string_view, 2>{line, "\n"}, [&](std::string_view text) {
+        return csv_parse(parser_.get(), text.data(), text.size(), end_cell, end_row, this) == text.size();
+      });
+  if (row_.cells.size() > kMaxTableColumns) {
+    throw InputError("{}:{}: the row has more than the limit of {} columns.", path_.string(), row_.first_line,
+                     kMaxTableColumns);
+  }
+  return is_sound;
 }
 
 // In a line that quotes no cell, a quotation mark is text, as in 5'10".

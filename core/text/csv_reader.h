@@ -12,6 +12,8 @@ struct csv_parser;
 
 namespace trainrun {
 
+inline constexpr std::size_t kMaxTableColumns = 1 << 16;
+
 struct CsvRow {
   // Without the white space around them, and in Unicode's composed form.
   std::vector<std::string> cells;
@@ -39,6 +41,7 @@ class CsvReader {
   bool parse(std::string_view line);
   bool parse_without_quotes(std::string_view line);
 
+  std::filesystem::path path_;
   LineReader lines_;
   char separator_;
   std::unique_ptr<csv_parser> parser_;

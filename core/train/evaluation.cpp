@@ -78,8 +78,9 @@ EvalReport evaluate(Worker& worker, const Dataset& dataset) {
   RankRuntime& runtime = worker.runtime();
   runtime.host_world().all_reduce(runtime.host_stream(), sums.data(), sums.data(), 2, DType::f64,
                                   Reduction::sum);
-  EvalReport report{.samples = dataset.size(), .loss = targets.weight > 0 ? loss_sum / targets.weight : 0};
-  if (loss.has_accuracy() && targets.count > 0) report.accuracy = hits / targets.count;
+  loss.expect_targets(dataset, targets);
+  EvalReport report{.samples = dataset.size(), .loss = loss_sum / targets.weight};
+  if (loss.has_accuracy()) report.accuracy = hits / targets.count;
   if (ranks_scores) report.auc = area_under_roc(gather(runtime, ranked));
   return report;
 }

@@ -93,6 +93,7 @@ void assemble_batch(const RankPlan& plan, const BatchSequence& sequence, std::in
   batch.began = host_nanoseconds();
   const BatchRequest request = sequence.request(index);
   const Dataset& dataset = *sequence.dataset;
+  dataset.expect_unchanged();
   const Loss& loss = plan.job().loss;
   const std::uint64_t seed = plan.job().settings.seed;
   const BatchLayout& layout = plan.layout();

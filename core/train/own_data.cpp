@@ -41,6 +41,7 @@ class NodeSamples final : public Dataset {
   void check_classes(std::int64_t classes) const override { samples_->check_classes(classes); }
   std::uint64_t fingerprint() const override { return samples_->fingerprint(); }
   std::string source() const override { return samples_->source(); }
+  void expect_unchanged() const override { samples_->expect_unchanged(); }
 
  private:
   std::int64_t taken_before(std::int64_t index) const {
@@ -77,13 +78,16 @@ std::unique_ptr<Dataset> open_own(const TrainingJob& setup, const std::string& f
   for (const DataArtifact& artifact : setup.data.artifacts)
     write_file_atomically(fs::path(folder) / artifact.name, artifact.content);
 
-  std::unique_ptr<Dataset> own = open_eval_data(section, setup.job.needs(), folder);
+  DataNeeds needs = setup.job.needs();
+  needs.weights.reset();
+  std::unique_ptr<Dataset> own = open_eval_data(section, needs, folder);
   if (own->input_spec() != setup.sample.input || own->label_spec() != setup.sample.label) {
     throw InputError("{}: a sample has the shape {} and its label {}, unlike those of {}. They must agree.",
                      own->source(), to_string(own->input_spec().shape), to_string(own->label_spec().shape),
-                     setup.sample.source);
+                     setup.data.train->source());
   }
   setup.job.check_labels(*own);
+  setup.job.loss.expect_targets(*own);
   for (const std::string& warning : own->warnings()) fmt::print(stderr, "warning: {}\n", warning);
   return own;
 }

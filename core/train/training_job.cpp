@@ -9,18 +9,32 @@
 #include "core/train/own_data.h"
 
 namespace trainrun {
+namespace {
+
+Data open_training_data(const JobSpec& job, bool is_resumed) {
+  DataNeeds needs = job.needs();
+  // The checkpoint's identity guards the data, and the first weights may have been replaced since.
+  if (is_resumed) needs.weights.reset();
+  return open_data(job.config["data"], needs);
+}
+
+}  // namespace
 
 TrainingJob::TrainingJob(const Config& config, const Topology& topology, const OwnParts& own)
     : job(config, topology, own.model),
-      data(own.data ? own.data(job) : open_data(config["data"], job.needs())),
+      data(own.data ? own.data(job) : open_training_data(job, own.is_resumed)),
       sample(SampleSpec::of(*data.train)),
       steps_per_epoch(ceil_div(data.train->size(), job.settings.batch_size)),
       steps(job.settings.steps.value_or(job.settings.epochs * steps_per_epoch)),
       schedule(config["optimizer"]["schedule"], job.optimizer.base_lr(), steps),
       parameters(job.forward_graph(sample, 1, Mode::train).parameters),
-      weights(config["model"], *job.model, parameters, job.settings.seed) {
-  job.check_labels(*data.train);
-  if (data.eval) job.check_labels(*data.eval);
+      weights(own.is_resumed ? InitialWeights(job.settings.seed)
+                             : InitialWeights(config["model"], *job.model, parameters, job.settings.seed)) {
+  for (const Dataset* dataset : {data.train.get(), data.eval.get()}) {
+    if (dataset == nullptr) continue;
+    job.check_labels(*dataset);
+    job.loss.expect_targets(*dataset);
+  }
   if ((schedule.needs_evaluation() || job.settings.early_stop) && !data.eval) {
     (job.settings.early_stop ? config["train"]["early_stop"] : config["optimizer"]["schedule"])
         .fail("follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction'.");

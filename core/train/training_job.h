@@ -13,6 +13,8 @@ namespace trainrun {
 struct OwnParts {
   std::shared_ptr<Model> model;
   std::function<Data(const JobSpec&)> data;
+  // Whether a checkpoint brings the weights, so that those which the run started from need not exist.
+  bool is_resumed = false;
 };
 
 // A job with its data and weights opened and checked against the model.

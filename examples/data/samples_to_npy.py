@@ -21,7 +21,7 @@ Sample = tuple[ArrayLike, ArrayLike]
 
 
 def spirals(count: int, arms: int = 3) -> Iterator[Sample]:
-    """Points on interleaved spirals, labelled by their arm. The order is random, as eval_fraction needs."""
+    """Points on interleaved spirals, labelled by their arm."""
     rng = np.random.default_rng(1)
     for _ in range(count):
         arm, radius = rng.integers(arms), rng.uniform(0.1, 1)

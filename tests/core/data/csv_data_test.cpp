@@ -187,10 +187,10 @@ TEST_F(CsvData, WarnsOfAnEmptyColumnAndOfSeveralNegativeLabels) {
 }
 
 TEST_F(CsvData, NothingIsLearntFromTheHeldOutTail) {
-  const Data data = read(std::string(kClean) + "50,judge,high\n", ", eval_fraction: 0.2");
+  const Data data = read(std::string(kClean) + "50,judge,high\n", ", eval_fraction: 0.2, shuffle: false");
   EXPECT_EQ(rows_of(*data.train), kCleanRows);
   EXPECT_THAT(rows_of(*data.eval), ElementsAre(Ints{0, bits(3), 0}));
-  EXPECT_THAT(reading(std::string(kClean) + "50,judge,vast\n", ", eval_fraction: 0.2"),
+  EXPECT_THAT(reading(std::string(kClean) + "50,judge,vast\n", ", eval_fraction: 0.2, shuffle: false"),
               refuses("a.csv:6: column 3 ('pay'): the label 'vast' was never seen in training"));
 }
 
@@ -289,7 +289,7 @@ TEST_F(CsvData, IsParsedOnceAndAgainWhenItChanges) {
 
 TEST_F(CsvData, ALargeTableIsShuffledAWindowOfBlocksAtATime) {
   constexpr std::int64_t kRows = 200'003;
-  constexpr std::int64_t kBlock = (1 << 20) / 12 / 1024;
+  constexpr std::int64_t kBlock = (1 << 20) / 16 / 1024;
   std::string content = "age,job,pay\n";
   for (std::int64_t row = 0; row < kRows; ++row) content += row % 2 == 0 ? "1,a,0\n" : "2,b,1\n";
   const Data data = read(content, ", shuffle_mib: 1");

@@ -141,9 +141,9 @@ constexpr std::string_view kRecords = R"({"text": "ab"}
 
 TEST_F(TextData, PadsRecordsAndScoresOnlyCompletions) {
   EXPECT_THAT(spelt(*jsonl(kRecords).train), ElementsAre("ab$$>b$__", "cde$>_e$_", "f$$$>$___"));
-  EXPECT_THAT(spelt(*jsonl(kRecords, "eval_fraction: 0.3").eval), ElementsAre("f$$$>$___"));
+  EXPECT_THAT(spelt(*jsonl(kRecords, "eval_fraction: 0.3, shuffle: false").eval), ElementsAre("f$$$>$___"));
   EXPECT_THAT(spelt(*jsonl("\uFEFF{\"text\": \"ab\"}\r\n \r\n\r\n{\"text\": \"\"}\r\n").train),
-              ElementsAre("ab$$>b$__", "$$$$>____"));
+              ElementsAre("ab$$>b$__"));
 }
 
 TEST_F(TextData, PacksWholeRecordsWithTheSameTargets) {
