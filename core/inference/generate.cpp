@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/data/run_data.h"
+#include "core/data/tokenizer_choice.h"
 #include "core/inference/decoder.h"
 #include "core/text/unicode.h"
 
@@ -19,14 +19,19 @@ std::unique_ptr<Tokenizer> tokenizer_of(const FinishedRun& run) {
     throw InputError("{}: has no tokenizer.json. Copy there the one that made the training data's ids.",
                      run.folder.string());
   }
-  return load_run_tokenizer(run.folder);
+  return load_run_tokenizer(run.job.config["data"], run.folder);
 }
 
 TokenIds encode_prompt(const std::string& prompt, const Tokenizer& tokenizer, const DataNeeds& model) {
   if (const std::size_t valid = valid_utf8_length(prompt); valid < prompt.size()) {
     throw InputError("--prompt is not UTF-8 at byte {}. Check the terminal's encoding.", valid);
   }
-  TokenIds tokens = tokenizer.encode(prompt);
+  TokenIds tokens;
+  tokenizer.append_tokens(prompt, tokens);
+  // A prompt that a chat template has rendered brings its own start token.
+  const TokenIds start = tokenizer.start_tokens();
+  if (std::ranges::mismatch(start, tokens).in1 != start.end())
+    tokens.insert(tokens.begin(), start.begin(), start.end());
   // A new text starts where another has ended.
   if (tokens.empty() && tokenizer.end_of_text()) tokens = {*tokenizer.end_of_text()};
   if (tokens.empty()) throw InputError("--prompt is empty, and the tokenizer has no token to start a text.");

@@ -6,6 +6,7 @@
 #include "core/io/json.h"
 #include "core/text/bpe_tokenizer.h"
 #include "core/text/byte_alphabet.h"
+#include "core/text/tokenizer_folder.h"
 #include "core/text/unicode.h"
 
 namespace trainrun {
@@ -26,19 +27,16 @@ bool is_set(const json& value, const std::string& key) {
   return !setting.is_null() && setting != false && setting != 0 && setting != json("");
 }
 
-// The steps of a stage, with every Sequence flattened.
-void collect_steps(const json& stage, const std::string& list_key, std::vector<const json*>& steps) {
-  if (member(stage, "type") == "Sequence") {
-    for (const json& step : stage.at(list_key)) collect_steps(step, list_key, steps);
-  } else if (!stage.is_null()) {
-    steps.push_back(&stage);
-  }
-}
-
 // Reads the parts of a tokenizer.json. Members of the wrong type surface as the JSON library's exceptions.
 class TokenizerReader {
  public:
-  explicit TokenizerReader(fs::path file) : file_(std::move(file)), root_(read_json_object(file_)) {}
+  TokenizerReader(TokenizerFolder folder, TokenizerFiles files)
+      : file_(std::move(folder.source)),
+        root_(std::move(folder.description)),
+        settings_(std::move(folder.settings)),
+        splits_special_tokens_(files == TokenizerFiles::all &&
+                               member(settings_, "split_special_tokens") == true),
+        is_amended_(folder.is_amended || splits_special_tokens_) {}
 
   BpeParts read() && {
     if (!member(root_, "model").is_object()) {
@@ -56,6 +54,8 @@ class TokenizerReader {
     parts_.end_of_text = find_end_of_text();
     const MappedBytes content = InputFile(file_).map();
     parts_.fingerprint = hash_bytes(content.bytes, parts_.end_of_text.value_or(-1));
+    if (is_amended_)
+      parts_.fingerprint = hash_bytes(root_.dump(), parts_.fingerprint + (splits_special_tokens_ ? 1 : 0));
     return std::move(parts_);
   }
 
@@ -179,12 +179,13 @@ class TokenizerReader {
       refuse(fmt::format("an added token of more than {} bytes", kMaxAddedTokenBytes));
     }
     const AddedTokens::Token added{id_of(token.at("id")), is_set(token, "lstrip"), is_set(token, "rstrip")};
+    define(added.id, content, content);
+    if (splits_special_tokens_ && is_set(token, "special")) return;
     if (is_set(token, "normalized")) {
       parts_.normalized_tokens.add(parts_.normalizes_to_nfc ? to_nfc(content) : content, added);
     } else {
       parts_.raw_tokens.add(content, added);
     }
-    define(added.id, content, content);
   }
 
   void read_post_processor(const json& step) {
@@ -206,20 +207,13 @@ class TokenizerReader {
     parts_.start_tokens.insert(parts_.start_tokens.begin(), ids.begin(), ids.end());
   }
 
-  // Null if the file or the key is absent.
-  json setting_beside(const std::string& name, const std::string& key) const {
-    const fs::path path = file_.parent_path() / name;
-    return fs::exists(path) ? member(read_json_object(path), key) : json();
-  }
-
   std::optional<std::int32_t> find_end_of_text() const {
-    for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-      const json token = setting_beside(name, "eos_token");
-      if (token.is_null()) continue;
+    if (const json& token = member(settings_, "eos_token"); !token.is_null()) {
       return id_of_spelling(token.is_object() ? token.at("content") : token,
-                            fmt::format("{} ends texts with", name));
+                            "tokenizer_config.json ends texts with");
     }
-    const json configured = setting_beside("config.json", "eos_token_id");
+    const fs::path model = file_.parent_path() / "config.json";
+    const json configured = fs::exists(model) ? member(read_json_object(model), "eos_token_id") : json();
     const json& id = configured.is_array() && !configured.empty() ? configured.front() : configured;
     if (id.is_number_unsigned() && id < parts_.token_bytes.size()) return id_of(id);
     for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
@@ -230,16 +224,19 @@ class TokenizerReader {
 
   fs::path file_;
   json root_;
+  json settings_;
+  bool splits_special_tokens_;
+  bool is_amended_;
   BpeParts parts_;
   std::unordered_map<std::string, std::int32_t> spellings_;
 };
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) {
+std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path, TokenizerFiles files) {
   const fs::path file = tokenizer_file(path);
   std::error_code absent;
-  const bool missing = file != path && !fs::exists(file, absent);
+  const bool missing = file != path && !fs::exists(file, absent) && !has_vocabulary_and_merges(path);
   if (path.extension() == ".model" || (missing && fs::exists(path / "tokenizer.model", absent))) {
     throw InputError(
         "{}: is a SentencePiece tokenizer, which is not supported. Tokenise the text elsewhere and train on "
@@ -252,9 +249,10 @@ std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) {
                      path.string());
   }
   try {
-    return std::make_unique<BpeTokenizer>(TokenizerReader(file).read());
+    return std::make_unique<BpeTokenizer>(TokenizerReader(TokenizerFolder(file, files), files).read());
   } catch (const json::exception& error) {
-    throw InputError("{}: is not a valid tokenizer.json: {}.", file.string(), error.what());
+    throw InputError("{}: is not a valid tokenizer.json, or the settings beside it are not: {}.",
+                     file.string(), error.what());
   }
 }
 

@@ -63,6 +63,12 @@ std::string byte_tokenizer_json() {
       vocabulary);
 }
 
+bool has_vocabulary_and_merges(const std::filesystem::path& folder) {
+  std::error_code absent;
+  return std::filesystem::exists(folder / "vocab.json", absent) &&
+         std::filesystem::exists(folder / "merges.txt", absent);
+}
+
 std::filesystem::path tokenizer_file(const std::filesystem::path& path) {
   std::error_code absent;
   return std::filesystem::is_directory(path, absent) ? path / "tokenizer.json" : path;

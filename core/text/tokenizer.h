@@ -42,9 +42,14 @@ std::unique_ptr<Tokenizer> byte_tokenizer();
 // The tokenizer.json that gives the same ids in Hugging Face's libraries.
 std::string byte_tokenizer_json();
 
-// A byte-level BPE tokenizer.json, or a folder with one; any other kind is refused by name. The files beside
-// it say which token ends a text.
-std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& path);
+// Which files decide the ids. In either case, those beside the tokenizer.json say which token ends a text.
+enum class TokenizerFiles : std::uint8_t { all, description_only };
+
+// A byte-level BPE tokenizer.json, or a folder with one or with a vocab.json and a merges.txt; any other kind
+// is refused by name.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& path,
+                                          TokenizerFiles files = TokenizerFiles::all);
+bool has_vocabulary_and_merges(const std::filesystem::path& folder);
 // The file that load_tokenizer reads for `path`.
 std::filesystem::path tokenizer_file(const std::filesystem::path& path);
 

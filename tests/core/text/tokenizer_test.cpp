@@ -86,8 +86,8 @@ TEST_F(Tokenizers, EndOfTextComesFromTheFilesBeside) {
   EXPECT_EQ(load()->end_of_text(), 7);
   dir_.write("tokenizer_config.json", R"({"eos_token": {"content": "!"}})");
   EXPECT_EQ(load()->end_of_text(), load()->encode("!").at(0));
-  dir_.write("tokenizer_config.json", R"({"eos_token": "<none>"})");
-  EXPECT_THAT([&] { load(); }, refuses("tokenizer_config.json", "<none>"));
+  dir_.write("tokenizer_config.json", R"({"eos_token": "<new>"})");
+  EXPECT_EQ(load()->end_of_text(), 481);
 }
 
 TEST_F(Tokenizers, RefusesOtherKindsByName) {
