@@ -13,9 +13,6 @@ data:
   sequence_length: 64
   eval_fraction: 0.1
 
-optimizer:
-  type: adamw
-  lr: 5e-5
-  decay_biases_and_norms: false
-  schedule: {type: linear, warmup_steps: 5}
-train: {batch_size: 4, epochs: 1, clip_grad_norm: 1}
+# The rate, its linear fall and the clipping are the defaults for fine-tuning.
+optimizer: {decay_biases_and_norms: false, schedule: {warmup_steps: 5}}
+train: {batch_size: 4, epochs: 1}

@@ -57,6 +57,11 @@ class Differentiator {
   void step_back(int index) {
     const ValueId output = graph_.nodes[index].outputs.front();
     if (gradient_[output] == kNone || !wants_gradient_[output]) return;
+    if (!traits_of(graph_.nodes[index].op).takes_wide_gradient) {
+      graph_.cursor = graph_.nodes[index].place;
+      graph_.cursor.phase = weight_like_[output] ? Phase::weight_backward : Phase::input_backward;
+      gradient_[output] = converted(gradient_[output], graph_.spec(output).dtype);
+    }
     Backward backward(*this, graph_, index, gradient_[output]);
     for (std::size_t i = 0; i < backward.node.inputs.size(); ++i) {
       const ValueId input = backward.node.inputs[i];
@@ -66,6 +71,11 @@ class Differentiator {
       const ValueId contribution = traits_of(backward.node.op).gradient(backward, static_cast<int>(i));
       if (contribution != kNone) contribute(input, contribution);
     }
+  }
+
+  ValueId converted(ValueId value, DType dtype) {
+    if (graph_.spec(value).dtype == dtype) return value;
+    return graph_.add("convert", {value}, {{"dtype", static_cast<int>(dtype)}});
   }
 
   void contribute(ValueId value, ValueId contribution) {
@@ -82,7 +92,11 @@ class Differentiator {
     } else if (gradient_[value] == kNone) {
       gradient_[value] = contribution;
     } else {
-      gradient_[value] = graph_.add("add", {gradient_[value], contribution});
+      // In bf16, some uses of a value that is computed from weights give an fp32 gradient, and others do not.
+      const DType own = graph_.spec(contribution).dtype;
+      const DType common = own == graph_.spec(gradient_[value]).dtype ? own : DType::f32;
+      gradient_[value] =
+          graph_.add("add", {converted(gradient_[value], common), converted(contribution, common)});
     }
   }
 

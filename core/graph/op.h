@@ -65,6 +65,8 @@ struct Op {
   bool accumulates = false;  // its last output can be added to a gradient
   bool takes_addend = false;
   bool takes_bias = false;
+  // Its gradient rule also takes an fp32 dy for a bf16 output, as the gradients of weights are.
+  bool takes_wide_gradient = false;
   bool runs_on_host = false;  // it is a HostOp, and no kernel
 };
 

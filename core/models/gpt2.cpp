@@ -9,7 +9,11 @@ namespace {
 class Gpt2 final : public LanguageModel {
  public:
   explicit Gpt2(const Config& section)
-      : LanguageModel(section, "GPT2LMHeadModel",
+      : LanguageModel(section,
+                      {"GPT2LMHeadModel",
+                       "transformer.",
+                       "transformer.wte.weight",
+                       {".attn.bias", ".attn.masked_bias"}},
                       {"n_layer", "n_embd", "n_head", "n_positions", "n_inner", "activation_function",
                        "layer_norm_epsilon", "embd_pdrop", "attn_pdrop", "resid_pdrop"}) {
     require("scale_attn_weights", "true");
@@ -50,14 +54,6 @@ class Gpt2 final : public LanguageModel {
       x = block(b, x, fmt::format("transformer.h.{}", index));
     b.begin_layer("transformer.ln_f");
     return head(b, b.layer_norm(x, "transformer.ln_f", eps_), tokens);
-  }
-
-  std::optional<std::string> parameter_for(const std::string& stored_name) const override {
-    if (stored_name.ends_with(".attn.bias") || stored_name.ends_with(".attn.masked_bias"))
-      return std::nullopt;
-    if (stored_name == "lm_head.weight") return tied_ ? "transformer.wte.weight" : stored_name;
-    // The original checkpoints were saved without the head, and so without the prefix.
-    return stored_name.starts_with("transformer.") ? stored_name : "transformer." + stored_name;
   }
 
  private:

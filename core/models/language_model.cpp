@@ -1,17 +1,54 @@
 #include "core/models/language_model.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/base/error.h"
 #include "core/io/file.h"
 #include "core/io/json.h"
+#include "core/models/rules.h"
+#include "core/models/weights.h"
 
 namespace trainrun {
+namespace {
 
 namespace fs = std::filesystem;
 
-LanguageModel::LanguageModel(const Config& section, std::string architecture, Config::Names keys)
-    : section_(section), architecture_(std::move(architecture)), stored_(Config::parse("{}")) {
+constexpr const char* kHeadName = "lm_head.weight";
+constexpr const char* kGenerationFile = "generation_config.json";
+
+nlohmann::json read_model_settings(const fs::path& file) {
+  constexpr std::size_t kMaxBytes = 1 << 20;
+  const nlohmann::json settings = parse_json(read_file(file, kMaxBytes), file.string());
+  if (!settings.is_object())
+    throw InputError("{}: must hold a JSON object, not {}.", file.string(), excerpt(settings));
+  return settings;
+}
+
+// JSON as our library writes it is also YAML. As others write it, with a surrogate pair or a repeated key, it
+// need not be.
+Config as_config(const fs::path& file) {
+  nlohmann::json settings = read_model_settings(file);
+  // Class names mean nothing to a language model, and there may be more of them than a job has keys.
+  for (const char* key : {"id2label", "label2id"}) settings.erase(key);
+  Config config = Config::parse("", file);
+  config.set(settings.dump(1));
+  return config;
+}
+
+// Puts `token` first among the `eos_token_id`s, unless it is one of them.
+void add_end_token(nlohmann::json& settings, std::int64_t token) {
+  nlohmann::json& ids = settings["eos_token_id"];
+  if (ids.is_null()) ids = token;
+  if (ids == token) return;
+  if (!ids.is_array()) ids = nlohmann::json::array({ids});
+  if (std::find(ids.begin(), ids.end(), token) == ids.end()) ids.insert(ids.begin(), token);
+}
+
+}  // namespace
+
+LanguageModel::LanguageModel(const Config& section, Naming naming, Config::Names keys)
+    : section_(section), naming_(std::move(naming)), stored_(Config::parse("{}")) {
   keys.insert(keys.end(), {"from", "vocab_size", "tie_word_embeddings", "initializer_range"});
   section.expect_keys(model_keys(keys));
   const std::string type = section["type"].text();
@@ -24,10 +61,7 @@ LanguageModel::LanguageModel(const Config& section, std::string architecture, Co
                       "example with 'hf download NAME --local-dir FOLDER'.",
                       file.string()));
     }
-    // JSON is also YAML, whose reader keeps each value's place; but faults of syntax are JSON's to name.
-    const std::string text = read_file(file, 1 << 20);
-    read_json_object(file);
-    stored_ = Config::parse(text, file);
+    stored_ = as_config(file);
   }
   require("model_type", type);
   require("is_causal", "true");
@@ -40,8 +74,42 @@ LanguageModel::LanguageModel(const Config& section, std::string architecture, Co
   }
   record("model_type", nlohmann::json(type).dump());
   vocabulary_ = size("vocab_size");
+  const Config tying = stored_["tie_word_embeddings"];
+  if (!section["tie_word_embeddings"].present() && !follows_first_rules(section) &&
+      (tying.present() ? tying.flag_or(false) : type == "gpt2")) {
+    settle_tying();
+  }
   tied_ = flag("tie_word_embeddings", type == "gpt2");
   initializer_range_ = number("initializer_range", 0.02, kPositive);
+}
+
+// The answer goes into the job, so that the ranks and a resumed run need not read the weights for it.
+void LanguageModel::settle_tying() {
+  std::vector<fs::path> files;
+  if (const auto own = find_weights_file()) files.push_back(*own);
+  if (section_["weights"].present()) files.push_back(section_["weights"].path());
+  for (const fs::path& file : files) {
+    if (std::error_code absent; !fs::exists(file, absent)) continue;
+    std::optional<StoredWeight> head, embedding;
+    for (StoredWeight& tensor : weights_in(file)) {
+      const std::string name = with_prefix(tensor.unwrapped_name());
+      if (name == kHeadName || name == naming_.embedding)
+        (name == kHeadName ? head : embedding) = std::move(tensor);
+    }
+    if (head && embedding) section_["tie_word_embeddings"].set(head->equals(*embedding) ? "true" : "false");
+  }
+}
+
+// The original checkpoints were saved without the head, and so without the prefix.
+std::string LanguageModel::with_prefix(const std::string& stored_name) const {
+  return stored_name == kHeadName || stored_name.starts_with(naming_.prefix) ? stored_name
+                                                                             : naming_.prefix + stored_name;
+}
+
+std::optional<std::string> LanguageModel::parameter_for(const std::string& stored_name) const {
+  if (std::ranges::any_of(naming_.derived, [&](const auto& end) { return stored_name.ends_with(end); }))
+    return std::nullopt;
+  return tied_ && stored_name == kHeadName ? naming_.embedding : with_prefix(stored_name);
 }
 
 Config LanguageModel::setting(const std::string& key) const {
@@ -94,11 +162,16 @@ DataNeeds LanguageModel::needs() const {
   return {DataNeeds::Inputs::ids, DataNeeds::Labels::next_token, vocabulary_, positions_, folder_};
 }
 
-std::optional<fs::path> LanguageModel::pretrained_weights() const {
+std::optional<fs::path> LanguageModel::find_weights_file() const {
   if (!folder_) return std::nullopt;
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     if (fs::exists(*folder_ / name)) return *folder_ / name;
   }
+  return std::nullopt;
+}
+
+std::optional<fs::path> LanguageModel::pretrained_weights() const {
+  if (auto file = find_weights_file(); file || !folder_) return file;
   section_["from"].fail(
       fmt::format("has no model.safetensors or model.safetensors.index.json in {}. Download the "
                   "weights in that format, or convert them with save_pretrained.",
@@ -108,24 +181,37 @@ std::optional<fs::path> LanguageModel::pretrained_weights() const {
 std::vector<DataArtifact> LanguageModel::artifacts() const {
   // Without these, transformers would assume the token ids of the original model.
   nlohmann::json config{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
-  if (folder_) config = read_json_object(*folder_ / "config.json");
+  if (folder_) config = read_model_settings(*folder_ / "config.json");
   for (const auto& [key, json] : recorded_) {
     config[key] = nlohmann::json::parse(json);
     if (config[key].is_null()) config.erase(key);
   }
-  config["architectures"] = {architecture_};
+  config["architectures"] = {naming_.architecture};
   config["dtype"] = config["torch_dtype"] = "float32";
+  if (trained_end_token_) add_end_token(config, *trained_end_token_);
   std::vector<DataArtifact> files{{"config.json", config.dump(2) + "\n"}};
-  if (folder_ && fs::exists(*folder_ / "generation_config.json")) {
-    files.push_back({"generation_config.json", read_file(*folder_ / "generation_config.json", 1 << 20)});
+  if (folder_ && fs::exists(*folder_ / kGenerationFile)) {
+    // Where this file exists, transformers takes the stop tokens from it alone.
+    nlohmann::json generation = read_model_settings(*folder_ / kGenerationFile);
+    if (trained_end_token_) add_end_token(generation, *trained_end_token_);
+    files.push_back({kGenerationFile, generation.dump(2) + "\n"});
   }
   return files;
 }
 
 std::vector<std::int64_t> LanguageModel::end_tokens() const {
+  std::vector<Config> files{stored_};
+  if (folder_ && fs::exists(*folder_ / kGenerationFile))
+    files.push_back(as_config(*folder_ / kGenerationFile));
   std::vector<std::int64_t> tokens;
-  for (const Config& token : stored_["eos_token_id"].items()) tokens.push_back(token.integer(kAnyNumber));
+  for (const Config& settings : files) {
+    for (const Config& token : settings["eos_token_id"].items()) tokens.push_back(token.integer(kAnyNumber));
+  }
   return tokens;
+}
+
+void LanguageModel::stop_generating_at(std::int64_t token) {
+  if (token < vocabulary_) trained_end_token_ = token;
 }
 
 ValueId LanguageModel::head(ModelBuilder& builder, ValueId hidden, ValueId embedding) const {

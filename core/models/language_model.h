@@ -11,12 +11,24 @@ class LanguageModel : public Model {
   std::optional<std::filesystem::path> pretrained_weights() const override;
   std::vector<DataArtifact> artifacts() const override;
   std::vector<std::int64_t> end_tokens() const override;
+  void stop_generating_at(std::int64_t token) override;
+  std::optional<std::string> parameter_for(const std::string& stored_name) const override;
 
  protected:
   static constexpr std::int64_t kMaxLayers = 4096;
 
+  // What transformers calls the parts of a family.
+  struct Naming {
+    std::string architecture;
+    // The start of every name but the head's.
+    std::string prefix;
+    std::string embedding;
+    // The endings of stored buffers that follow from the settings.
+    std::vector<std::string> derived;
+  };
+
   // `keys` are those of config.json that a job can set.
-  LanguageModel(const Config& section, std::string architecture, Config::Names keys);
+  LanguageModel(const Config& section, Naming naming, Config::Names keys);
 
   bool pretrained() const { return folder_.has_value(); }
   const Config& stored() const { return stored_; }
@@ -42,11 +54,17 @@ class LanguageModel : public Model {
   double initializer_range_ = 0;
 
  private:
+  std::optional<std::filesystem::path> find_weights_file() const;
+  std::string with_prefix(const std::string& stored_name) const;
+  // Where the weights hold both the head and the embedding, they say whether the two are one.
+  void settle_tying();
+
   Config section_;
-  std::string architecture_;
+  Naming naming_;
   std::optional<std::filesystem::path> folder_;
   Config stored_;
   std::vector<std::pair<std::string, std::string>> recorded_;
+  std::optional<std::int64_t> trained_end_token_;
 };
 
 }  // namespace trainrun

@@ -1,6 +1,7 @@
 #include "core/base/error.h"
 #include "core/models/language_model.h"
 #include "core/models/rotary.h"
+#include "core/models/rules.h"
 
 namespace trainrun {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 class Llama final : public LanguageModel {
  public:
   explicit Llama(const Config& section)
-      : LanguageModel(section, "LlamaForCausalLM",
+      : LanguageModel(section, {"LlamaForCausalLM", "model.", "model.embed_tokens.weight", {".inv_freq"}},
                       {"num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads",
                        "num_key_value_heads", "head_dim", "max_position_embeddings", "rms_norm_eps",
                        "rope_theta", "rope_scaling", "attention_bias", "mlp_bias", "attention_dropout"}) {
@@ -26,14 +27,16 @@ class Llama final : public LanguageModel {
     eps_ = number("rms_norm_eps", 1e-6, kPositive);
     attention_bias_ = flag("attention_bias", false);
     mlp_bias_ = flag("mlp_bias", false);
-    read_attention(section);
+    read_attention();
+    read_rotation(section);
+    if (!follows_first_rules(section)) read_padding();
   }
 
   ValueId build(ModelBuilder& b, ValueId input) const override {
     b.begin_layer("model.embed_tokens");
     const ValueId tokens = b.weight("model.embed_tokens.weight", {vocabulary_, width_},
                                     {Initializer::Kind::normal, initializer_range_});
-    ValueId x = b.graph.add("embedding", {input, tokens});
+    ValueId x = b.graph.add("embedding", {input, tokens}, padding_);
     b.scope("model.rotary_emb");
     const ValueId angles =
         b.graph.add("rotary_angles", {b.positions(b.spec(input).columns())},
@@ -44,14 +47,8 @@ class Llama final : public LanguageModel {
     return head(b, b.rms_norm(x, "model.norm", eps_), tokens);
   }
 
-  std::optional<std::string> parameter_for(const std::string& stored_name) const override {
-    if (stored_name.ends_with(".inv_freq")) return std::nullopt;
-    if (stored_name == "lm_head.weight") return tied_ ? "model.embed_tokens.weight" : stored_name;
-    return stored_name.starts_with("model.") ? stored_name : "model." + stored_name;
-  }
-
  private:
-  void read_attention(const Config& section) {
+  void read_attention() {
     attention_.heads = size("num_attention_heads");
     attention_.kv_heads = size("num_key_value_heads", attention_.heads);
     if (attention_.heads % attention_.kv_heads != 0) {
@@ -64,16 +61,38 @@ class Llama final : public LanguageModel {
     head_size_ = size("head_dim", width_ / attention_.heads);
     if (head_size_ % 2 != 0 || head_size_ > 4096) setting("head_dim").fail("must be even, and at most 4096.");
     attention_.dropout = number("attention_dropout", 0, kFraction);
+  }
 
-    // transformers 5 moved both settings into `rope_parameters`, and still reads the older keys.
+  // transformers 5 moved both settings into `rope_parameters`, and still reads the older keys. A
+  // `rope_scaling` replaces all of that, and a `rope_theta` within either wins over the one beside them.
+  void read_rotation(const Config& section) {
     const Config joined = stored()["rope_parameters"];
-    const double theta =
-        number("rope_theta", joined["rope_theta"].present() ? joined["rope_theta"].number(kPositive) : 10000,
-               kPositive);
-    const bool older = section["rope_scaling"].present() || stored()["rope_scaling"].present();
-    rotary_ = read_rotary(older ? setting("rope_scaling") : joined, theta, head_size_, positions_);
+    const Config own = stored()["rope_scaling"].keys().empty() ? joined : stored()["rope_scaling"];
+    const Config scaling = section["rope_scaling"].present() ? section["rope_scaling"] : own;
+    std::optional<std::int64_t> original_positions;
+    double usual_theta = 10000;
+    if (follows_first_rules(section)) {
+      usual_theta = joined["rope_theta"].present() ? joined["rope_theta"].number(kPositive) : usual_theta;
+    } else {
+      for (const Config& theta : {scaling["rope_theta"], own["rope_theta"]}) {
+        if (theta.present()) section["rope_theta"].number_or(theta.number(kPositive), kPositive);
+      }
+      const Config beside = stored()["original_max_position_embeddings"];
+      if (beside.present() && !section["rope_scaling"].present()) original_positions = beside.integer(kSize);
+    }
+    const double theta = number("rope_theta", usual_theta, kPositive);
+    rotary_ = read_rotary(scaling, theta, head_size_, positions_, original_positions);
     record("rope_parameters", "null");
+    record("original_max_position_embeddings", "null");
     record("rope_scaling", rotary_.json);
+  }
+
+  // As in PyTorch's Embedding, the padding token's row gets no gradient from the lookup, and a negative id
+  // counts from the end.
+  void read_padding() {
+    if (!stored()["pad_token_id"].present()) return;
+    const std::int64_t id = stored()["pad_token_id"].integer(kAnyNumber);
+    padding_ = {{"has_padding", 1}, {"padding_id", id < 0 ? id + vocabulary_ : id}};
   }
 
   ValueId block(ModelBuilder& b, ValueId x, ValueId angles, const std::string& name) const {
@@ -99,6 +118,7 @@ class Llama final : public LanguageModel {
   std::int64_t layers_, width_, inner_, head_size_ = 0;
   AttentionSpec attention_;
   Rotary rotary_;
+  Attributes padding_;
   double eps_;
   bool attention_bias_, mlp_bias_;
 };

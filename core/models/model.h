@@ -34,9 +34,14 @@ class Model {
   virtual void prepare_for(DataNeeds::Labels /*labels*/) {}
   // The tokens that end a generated text.
   virtual std::vector<std::int64_t> end_tokens() const { return {}; }
+  // Says which token ended each training text, so that the exported model stops there too.
+  virtual void stop_generating_at(std::int64_t /*token*/) {}
+  // For a model whose file mixes parameters with buffers and constants: the names of them all. Such a model
+  // marks what it trains by default, and `model.train` adds to that.
+  virtual std::optional<std::vector<std::string>> mixed_tensor_names() const { return std::nullopt; }
 };
 
-// Reads the job's `model`, but for `weights` and `freeze`.
+// Reads the job's `model`, but for `weights`, `freeze` and `train`.
 std::unique_ptr<Model> read_model(const Config& section);
 
 // PyTorch saves a count of batches with each batch norm, which nothing reads.

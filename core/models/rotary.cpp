@@ -61,7 +61,8 @@ void scale_yarn(Rotary& rotary, Scaling& scaling, double factor, double theta, s
 
 }  // namespace
 
-Rotary read_rotary(const Config& scaling, double theta, std::int64_t head_size, std::int64_t max_positions) {
+Rotary read_rotary(const Config& scaling, double theta, std::int64_t head_size, std::int64_t max_positions,
+                   std::optional<std::int64_t> original_positions) {
   Rotary rotary;
   for (std::int64_t i = 0; i < head_size; i += 2) {
     rotary.frequencies.push_back(std::pow(theta, -static_cast<double>(i) / static_cast<double>(head_size)));
@@ -75,6 +76,8 @@ Rotary read_rotary(const Config& scaling, double theta, std::int64_t head_size, 
           "default", {"default", "linear", "dynamic", "llama3", "yarn"});
   if (type == "default") return rotary;
 
+  if (original_positions)
+    scaling["original_max_position_embeddings"].set(std::to_string(*original_positions));
   Scaling numbers{scaling, {}};
   const double factor = numbers.number("factor", scaling["factor"].number({.min = 1}));
   // Dynamic scaling starts only past the model's positions, where no sequence may go.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,9 @@ struct Rotary {
   std::string json = "null";
 };
 
-// `scaling` is a `rope_scaling` or a `rope_parameters`, or absent.
-Rotary read_rotary(const Config& scaling, double theta, std::int64_t head_size, std::int64_t max_positions);
+// `scaling` is a `rope_scaling` or a `rope_parameters`, or absent. `original_positions` overrides its
+// `original_max_position_embeddings`.
+Rotary read_rotary(const Config& scaling, double theta, std::int64_t head_size, std::int64_t max_positions,
+                   std::optional<std::int64_t> original_positions);
 
 }  // namespace trainrun

@@ -1,7 +1,5 @@
 #include "core/models/weights.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "core/base/error.h"
@@ -13,16 +11,46 @@
 namespace trainrun {
 namespace {
 
-// A pattern also matches everything below the names that it matches.
-bool matches(const std::string& pattern, const std::string& name) {
-  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
-         fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
+std::string without_compile_marks(std::string name) {
+  constexpr std::string_view kMark = "_orig_mod.";
+  // A module that was compiled by itself has the mark in the middle of its names.
+  for (std::size_t at = name.find(kMark); at != std::string::npos; at = name.find(kMark, at))
+    name.erase(at, kMark.size());
+  return name;
+}
+
+// An imported scalar is a parameter of one element.
+bool fits_shape(const Shape& stored, const Shape& needed) {
+  return stored == needed || (stored.empty() && needed == Shape{1});
 }
 
 }  // namespace
 
-std::vector<InitialWeights::Stored> InitialWeights::tensors_in(const std::filesystem::path& path) {
-  std::vector<Stored> tensors;
+std::string StoredWeight::unwrapped_name() const {
+  constexpr std::string_view kWrapper = "module.";
+  const std::string compiled = without_compile_marks(name);
+  std::string_view rest = compiled;
+  while (rest.starts_with(kWrapper)) rest.remove_prefix(kWrapper.size());
+  return std::string(rest);
+}
+
+bool StoredWeight::equals(const StoredWeight& other) const {
+  if (shape != other.shape) return false;
+  constexpr std::int64_t kBlock = 1 << 16;
+  const std::int64_t count = element_count(shape);
+  std::vector<float> mine, theirs;
+  for (std::int64_t first = 0; first < count && mine == theirs; first += kBlock) {
+    const Range block{first, std::min(first + kBlock, count)};
+    mine.resize(block.size());
+    theirs.resize(block.size());
+    read(block, mine.data());
+    other.read(block, theirs.data());
+  }
+  return mine == theirs;
+}
+
+std::vector<StoredWeight> weights_in(const std::filesystem::path& path) {
+  std::vector<StoredWeight> tensors;
   if (std::error_code absent; !std::filesystem::exists(path / kManifestFile, absent)) {
     const auto file = std::make_shared<SafetensorsReader>(path);
     for (const std::string& name : file->names()) {
@@ -58,8 +86,14 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
   std::map<std::string, const Parameter*> by_name;
   for (const Parameter& parameter : parameters) by_name[parameter.name] = &parameter;
   for (const std::filesystem::path& path : files) {
-    for (const Stored& tensor : tensors_in(path)) {
-      const std::optional<std::string> meant = model.parameter_for(tensor.name);
+    for (const StoredWeight& tensor : weights_in(path)) {
+      std::optional<std::string> meant;
+      // A model may really have a part that is called `module`, so the name is first tried as it is.
+      for (const std::string& name :
+           {tensor.name, without_compile_marks(tensor.name), tensor.unwrapped_name()}) {
+        meant = model.parameter_for(name);
+        if (!meant || by_name.contains(*meant)) break;
+      }
       if (!meant) continue;
       // Names are sorted, so in a file that has both, an embedding comes after the head that is tied to it.
       stored_[*meant] = tensor;
@@ -77,8 +111,8 @@ InitialWeights::InitialWeights(const Config& section, const Model& model,
       throw InputError("{}: the tensor '{}' of shape {} is missing. Check that the file is for this model.",
                        files.front().string(), parameter.name, to_string(parameter.shape));
     }
-    const Stored& tensor = found->second;
-    if (tensor.shape != parameter.shape) {
+    const StoredWeight& tensor = found->second;
+    if (!fits_shape(tensor.shape, parameter.shape)) {
       throw InputError("{}: the tensor '{}' has shape {}, and the model needs {}. Check the model's sizes.",
                        tensor.file, tensor.name, to_string(tensor.shape), to_string(parameter.shape));
     }
@@ -105,23 +139,6 @@ std::int64_t count_weights(const std::vector<Parameter>& parameters) {
     if (parameter.role == Parameter::Role::weight) count += element_count(parameter.shape);
   }
   return count;
-}
-
-void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters) {
-  for (const Config& item : patterns.items()) {
-    const std::string pattern = item.text();
-    bool matched = false;
-    for (Parameter& parameter : parameters) {
-      if (!matches(pattern, parameter.name)) continue;
-      matched = true;
-      parameter.trainable = false;
-    }
-    if (!matched && !parameters.empty()) {
-      item.fail(
-          fmt::format("matches no parameter. Their names run from '{}' to '{}', and * stands for anything.",
-                      parameters.front().name, parameters.back().name));
-    }
-  }
 }
 
 }  // namespace trainrun

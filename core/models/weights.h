@@ -11,6 +11,20 @@
 
 namespace trainrun {
 
+struct StoredWeight {
+  std::string file;
+  std::string name;
+  Shape shape;
+  std::function<void(Range, float*)> read;
+
+  // The name without what torch.compile and DistributedDataParallel add to it.
+  std::string unwrapped_name() const;
+  bool equals(const StoredWeight& other) const;
+};
+
+// Of a safetensors file or a checkpoint's folder.
+std::vector<StoredWeight> weights_in(const std::filesystem::path& path);
+
 // Where a model's first weights come from: `model.weights`, else the model's own file, else the seed.
 class InitialWeights {
  public:
@@ -25,26 +39,14 @@ class InitialWeights {
   std::uint64_t fingerprint() const { return fingerprint_; }
 
  private:
-  struct Stored {
-    std::string file;
-    std::string name;
-    Shape shape;
-    std::function<void(Range, float*)> read;
-  };
-
-  // Of a safetensors file or a checkpoint's folder.
-  static std::vector<Stored> tensors_in(const std::filesystem::path& path);
   void add_to_fingerprint(const Parameter& parameter);
 
-  std::map<std::string, Stored> stored_;
+  std::map<std::string, StoredWeight> stored_;
   std::uint64_t seed_;
   std::uint64_t fingerprint_ = 0;
 };
 
 // Without statistics and caches.
 std::int64_t count_weights(const std::vector<Parameter>& parameters);
-
-// Applies `model.freeze`.
-void freeze_parameters(const Config& patterns, std::vector<Parameter>& parameters);
 
 }  // namespace trainrun

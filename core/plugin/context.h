@@ -74,6 +74,7 @@ struct trainrun_context {
   std::uint32_t flags = 0;
   std::optional<std::size_t> bucket_bytes;
   int preferred_micro_batches = 1;
+  bool job_requests_micro_batches = false;
 
   trainrun::Graph* graph = nullptr;
   trainrun::Partition partition;

@@ -211,6 +211,11 @@ void prefer_micro_batches(Context& context, std::int32_t count) {
   context.preferred_micro_batches = std::max(count, 1);
 }
 
+void request_micro_batches(Context& context, std::int32_t count) {
+  prefer_micro_batches(context, count);
+  context.job_requests_micro_batches = true;
+}
+
 std::int32_t micro_batches(Context& context) {
   context.expect_hook({Hook::schedule, Hook::partition});
   return context.micro_batches;
@@ -257,6 +262,7 @@ const trainrun_schedule& schedule_table() {
       .micro_batches = kEntry<micro_batches>,
       .training = kEntry<training>,
       .add_action = kEntry<add_action>,
+      .request_micro_batches = kEntry<request_micro_batches>,
   };
   return table;
 }

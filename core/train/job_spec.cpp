@@ -4,8 +4,9 @@
 
 #include "core/base/error.h"
 #include "core/data/stored_runs.h"
+#include "core/models/freezing.h"
 #include "core/models/rules.h"
-#include "core/models/weights.h"
+#include "core/train/fine_tuning.h"
 
 namespace trainrun {
 
@@ -51,12 +52,14 @@ TrainSettings::TrainSettings(const Config& section) {
 JobSpec::JobSpec(const Config& job, Topology nodes, std::shared_ptr<Model> own_model)
     : config(job),
       topology(std::move(nodes)),
-      settings(job["train"]),
       model(own_model ? std::move(own_model) : read_model(job["model"])),
+      defaults_remark(!follows_first_rules(job["model"]) && model->needs().model_folder
+                          ? fill_in_fine_tuning_defaults(job)
+                          : ""),
+      settings(job["train"]),
       loss(job["loss"], model->needs()),
       optimizer(job["optimizer"], settings.clip_grad_norm),
       axes(read_axes(job["strategy"], topology)) {
-  follows_first_rules(job["model"]);
   model->prepare_for(loss.labels());
   for (Axis& axis : axes) axis.seed = settings.seed;
 }
@@ -92,7 +95,7 @@ Graph JobSpec::forward_graph(const SampleSpec& sample, std::int64_t capacity, Mo
   }
   ModelBuilder builder(graph, mode, settings.precision, settings.seed, cache_length);
   const ValueId scores = model->build(builder, input);
-  freeze_parameters(config["model"]["freeze"], graph.parameters);
+  apply_training_choice(config["model"], *model, graph);
   graph.output = sample.label
                      ? loss.build(graph, scores, batched(*sample.label, Storage::labels), sample.source)
                      : graph.add("convert", {scores}, {{"dtype", static_cast<int>(DType::f32)}});

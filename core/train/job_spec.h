@@ -57,8 +57,10 @@ struct SampleSpec {
 struct JobSpec {
   Config config;
   Topology topology;
-  TrainSettings settings;
   std::shared_ptr<Model> model;
+  // Names the defaults that a pretrained model has brought, in a line that starts with a newline.
+  std::string defaults_remark;
+  TrainSettings settings;
   Loss loss;
   OptimizerConfig optimizer;
   std::vector<Axis> axes;

@@ -5,7 +5,9 @@
 
 #include "core/graph/op.h"
 #include "core/graph/passes.h"
+#include "core/models/rules.h"
 #include "core/serving/served_tables.h"
+#include "core/train/batch_norm_rules.h"
 
 namespace trainrun {
 namespace {
@@ -75,10 +77,28 @@ void RankPlan::plan_batches() {
     double& share = shares[replica_of(rank)];
     share = std::min(share, job_.topology.nodes[node_of_rank[rank]].batch_share);
   }
+  const auto share_of = [&](int node) { return job_.topology.nodes[node].batch_share; };
+  if (shares.size() == 1 &&
+      std::ranges::any_of(node_of_rank, [&](int node) { return share_of(node) != shares[0]; })) {
+    job_.config["nodes"].fail(
+        "gives unequal 'batch_share's, but this strategy does not split a batch among the nodes. Leave them "
+        "out.");
+  }
   int rounds = 1;
-  for (const auto& strategy : strategies_) rounds = std::max(rounds, strategy->preferred_micro_batches());
+  bool is_requested = job_.settings.micro_batch_size.has_value();
+  for (const auto& strategy : strategies_) {
+    rounds = std::max(rounds, strategy->preferred_micro_batches());
+    is_requested |= strategy->job_requests_micro_batches();
+  }
+  keeps_batch_whole_ =
+      rounds > 1 && !is_requested && !follows_first_rules(job_.config["model"]) && uses_batch_statistics();
+  if (keeps_batch_whole_) rounds = 1;
   layout_.emplace(job_.settings.batch_size, job_.settings.micro_batch_size, rounds, shares, replica_of(rank_),
                   mesh_.teams);
+}
+
+bool RankPlan::uses_batch_statistics() const {
+  return trainrun::uses_batch_statistics(job_.forward_graph(sample_, 1, Mode::train));
 }
 
 BatchBlock RankPlan::block() const {
@@ -93,6 +113,7 @@ Pass RankPlan::compile(Mode mode, const WorkspaceSize& workspace_size, std::int6
   const bool training = mode == Mode::train;
   const int micro_batches = layout_->micro_batches();
   Graph graph = job_.forward_graph(sample_, layout_->capacity(), mode, cache_length);
+  expect_batch_statistics(graph, *layout_);
   graph.batch_axes = batch_axes_;
   if (mesh_.teams > 1) std::erase(graph.batch_axes, 0);
   Pass pass{.schedule = accumulation_schedule(micro_batches, training),

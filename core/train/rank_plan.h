@@ -50,6 +50,10 @@ class RankPlan {
   const Mesh& mesh() const { return mesh_; }
   const BatchLayout& layout() const { return *layout_; }
   BatchBlock block() const;
+  // Whether a batch norm of the model trains on the statistics of a micro-batch.
+  bool uses_batch_statistics() const;
+  // Whether a strategy would have cut the batch into micro-batches, were it not for batch norm.
+  bool keeps_batch_whole() const { return keeps_batch_whole_; }
   // Outermost axis first.
   const std::vector<std::unique_ptr<Strategy>>& strategies() const { return strategies_; }
 
@@ -68,6 +72,7 @@ class RankPlan {
   std::vector<int> batch_axes_;
   std::vector<std::unique_ptr<Strategy>> strategies_;
   std::optional<BatchLayout> layout_;
+  bool keeps_batch_whole_ = false;
 };
 
 }  // namespace trainrun

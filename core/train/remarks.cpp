@@ -5,15 +5,17 @@
 namespace trainrun {
 
 std::string remark_on_batch_norm(const RankPlan& plan, const std::vector<Parameter>& parameters) {
-  if (plan.job().settings.micro_batch_size || plan.layout().micro_batches() == 1 ||
-      std::ranges::count(parameters, Parameter::Role::statistic, &Parameter::role) == 0) {
-    return {};
+  const bool has_statistics =
+      std::ranges::count(parameters, Parameter::Role::statistic, &Parameter::role) > 0;
+  if (!has_statistics) return {};
+  if (plan.keeps_batch_whole()) {
+    return "\nBatch norm needs the whole batch, so the strategy runs it as one micro-batch. To trade that "
+           "for "
+           "speed and memory, set 'train.micro_batch_size'.";
   }
-  return fmt::format(
-      "\nThe strategy chose micro-batches, so batch norm sees only {0} of the batch's samples at a time, as "
-      "one process would with "
-      "'train.micro_batch_size: {0}'. Set that key to choose.",
-      plan.layout().round_size());
+  if (plan.layout().micro_batches() == 1 || !plan.uses_batch_statistics()) return {};
+  return fmt::format("\nWith these micro-batches, batch norm sees only {} of the batch's samples at a time.",
+                     plan.layout().round_size());
 }
 
 }  // namespace trainrun

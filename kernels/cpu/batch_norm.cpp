@@ -40,11 +40,17 @@ Routine channel_moments(const KernelSpec& spec) {
   }};
 }
 
+// One value, as in an epoch's last batch of one sample, has no statistics, so the running ones stand in.
 Routine channel_statistics(const KernelSpec& spec) {
   return {[channels = spec.inputs[0].columns()](const Operands& io) {
     const auto* moments = io.in<double>(0);
     for (std::int64_t c = 0; c < channels; ++c) {
-      const double count = std::max(moments[c], 1.0);
+      const double count = moments[c];
+      if (count < 2) {
+        io.out(0)[c] = io.in(1)[c];
+        io.out(1)[c] = io.in(2)[c];
+        continue;
+      }
       const double mean = moments[channels + c] / count;
       io.out(0)[c] = static_cast<float>(mean);
       io.out(1)[c] = static_cast<float>(std::max(moments[2 * channels + c] / count - mean * mean, 0.0));
@@ -56,8 +62,8 @@ Routine running_average(const KernelSpec& spec) {
   return {[channels = spec.inputs[0].count(), momentum = spec.attributes.real32("momentum"),
            unbiased = spec.attributes.flag("unbiased")](const Operands& io) {
     const double count = *io.in<double>(2);
-    if (count == 0) return;
-    const auto correction = static_cast<float>(unbiased && count > 1 ? count / (count - 1) : 1);
+    if (count < 2) return;
+    const auto correction = static_cast<float>(unbiased ? count / (count - 1) : 1);
     for (std::int64_t c = 0; c < channels; ++c) {
       io.out(0)[c] += momentum * (io.in(1)[c] * correction - io.out(0)[c]);
     }
@@ -98,7 +104,8 @@ Routine batch_norm_grad(const KernelSpec& spec) {
   const ChannelLayout x(spec.inputs[0]);
   return {[x, eps = spec.attributes.real32("eps")](const Operands& io) {
             const float* sums = io.in(5);
-            const auto count = static_cast<float>(std::max(*io.in<double>(6), 1.0));
+            // Below two values the statistics were the running ones, which pass no gradient on.
+            const float count = *io.in<double>(6) < 2 ? INFINITY : static_cast<float>(*io.in<double>(6));
             float* dy_factor = io.workspace();
             float* x_factor = dy_factor + x.channels;
             float* shift = x_factor + x.channels;

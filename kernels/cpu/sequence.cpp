@@ -28,14 +28,15 @@ Routine embedding(const KernelSpec& spec) {
 // Each thread takes a range of the table's rows, so every row is summed in the order of the batch.
 Routine embedding_grad(const KernelSpec& spec) {
   return {[count = spec.inputs[1].count(), rows = spec.outputs[0].rows(), width = spec.outputs[0].columns(),
-           first_id = spec.attributes.integer("first_id"),
+           first_id = spec.attributes.integer("first_id"), has_padding = spec.attributes.flag("has_padding"),
+           padding_id = spec.attributes.integer("padding_id"),
            accumulate = spec.attributes.flag("accumulate")](const Operands& io) {
     float* table = io.out(0);
     parallel_ranges(rows, width, [&](Range mine, int /*thread*/) {
       if (!accumulate) std::fill(table + mine.begin * width, table + mine.end * width, 0.0F);
       for (std::int64_t item = 0; item < count; ++item) {
         const std::int64_t row = io.in<std::int32_t>(1)[item] - first_id;
-        if (row < mine.begin || row >= mine.end) continue;
+        if (row < mine.begin || row >= mine.end || (has_padding && row + first_id == padding_id)) continue;
         elementwise().add(table + row * width, io.in(0) + item * width, table + row * width, width);
       }
     });

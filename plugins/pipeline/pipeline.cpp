@@ -15,10 +15,11 @@ using namespace trainrun::plugin;
 class Pipeline {
  public:
   explicit Pipeline(Context& context) {
+    Schedule plan(context);
     // Four for each stage keep the bubble under a fifth of the step.
-    int micro_batches = context.ranks() > 1 ? 4 * context.ranks() : 1;
+    plan.prefer_micro_batches(context.ranks() > 1 ? 4 * context.ranks() : 1);
     if (context.option_count("micro_batches") > 0)
-      micro_batches = static_cast<int>(context.integer("micro_batches"));
+      plan.request_micro_batches(static_cast<int>(context.integer("micro_batches")));
     if (context.option_count("chunks") > 0 && context.text("schedule") != "interleaved") {
       throw std::runtime_error("'chunks' is for 'schedule: interleaved'. Set that, or leave it out.");
     }
@@ -27,9 +28,8 @@ class Pipeline {
         throw std::runtime_error("'schedule_file' replaces 'schedule' and 'micro_batches'. Leave those out.");
       }
       timetable_ = read_timetable(context.text("schedule_file"), context.ranks());
-      micro_batches = count_micro_batches(timetable_);
+      plan.request_micro_batches(count_micro_batches(timetable_));
     }
-    Schedule(context).prefer_micro_batches(micro_batches);
   }
 
   void partition(Context& context) {
@@ -110,31 +110,31 @@ TRAINRUN_STRATEGY(
     pipeline::Pipeline, .name = "pipeline",
     .summary = "Each worker holds some of the layers, and micro-batches flow through them.",
     .flags = TRAINRUN_REPLAYABLE,
-    .options = {
-        {.name = "schedule",
-         .default_value = "1f1b",
-         .help = "The order of forward and backward passes",
-         .choices = "1f1b gpipe interleaved zero_bubble"},
-        {.name = "schedule_file",
-         .type = TRAINRUN_OPTION_PATH,
-         .help = "Your own schedule instead: a line of actions such as 'F0 F1 B0 B1' for each rank"},
-        {.name = "micro_batches",
-         .type = TRAINRUN_OPTION_INTEGER,
-         .help = "How many to aim for, unless train.micro_batch_size is set; by default four for each stage",
-         .minimum = 1,
-         .maximum = 16384},
-        {.name = "chunks",
-         .type = TRAINRUN_OPTION_INTEGER,
-         .help = "Chunks on each rank under 'interleaved'; 2 by default",
-         .minimum = 1,
-         .maximum = 64},
-        {.name = "balance",
-         .default_value = "compute",
-         .help = "What the stages share evenly",
-         .choices = "compute memory"},
-        {.name = "stages",
-         .type = TRAINRUN_OPTION_INTEGER,
-         .help = "The number of layers in each chunk, instead of balancing",
-         .minimum = 1,
-         .maximum = 100000,
-         .is_list = true}})
+    .options = {{.name = "schedule",
+                 .default_value = "1f1b",
+                 .help = "The order of forward and backward passes",
+                 .choices = "1f1b gpipe interleaved zero_bubble"},
+                {.name = "schedule_file",
+                 .type = TRAINRUN_OPTION_PATH,
+                 .help = "Your own schedule instead: a line of actions such as 'F0 F1 B0 B1' for each rank"},
+                {.name = "micro_batches",
+                 .type = TRAINRUN_OPTION_INTEGER,
+                 .help = "How many to aim for, unless train.micro_batch_size is set; by default four for "
+                         "each stage, or one with batch norm",
+                 .minimum = 1,
+                 .maximum = 16384},
+                {.name = "chunks",
+                 .type = TRAINRUN_OPTION_INTEGER,
+                 .help = "Chunks on each rank under 'interleaved'; 2 by default",
+                 .minimum = 1,
+                 .maximum = 64},
+                {.name = "balance",
+                 .default_value = "compute",
+                 .help = "What the stages share evenly",
+                 .choices = "compute memory"},
+                {.name = "stages",
+                 .type = TRAINRUN_OPTION_INTEGER,
+                 .help = "The number of layers in each chunk, instead of balancing",
+                 .minimum = 1,
+                 .maximum = 100000,
+                 .is_list = true}})

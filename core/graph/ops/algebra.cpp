@@ -292,6 +292,8 @@ void add_algebra_ops(OpTable& table) {
                              .gradient = batched_matmul_gradient,
                              .factors = batched_matmul_factors,
                              .flops = batched_matmul_flops};
+  for (const char* name : {"pointwise", "permute", "remap", "reduce", "softmax"})
+    table[name].takes_wide_gradient = true;
 }
 
 }  // namespace trainrun

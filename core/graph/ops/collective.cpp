@@ -92,8 +92,10 @@ void expand_exchange(Graph& graph, Node node) {
 }  // namespace
 
 void add_collective_ops(OpTable& table) {
-  table["exchange"] = {
-      .shapes = exchange_shapes, .gradient = exchange_gradient, .expand_after_autodiff = expand_exchange};
+  table["exchange"] = {.shapes = exchange_shapes,
+                       .gradient = exchange_gradient,
+                       .expand_after_autodiff = expand_exchange,
+                       .takes_wide_gradient = true};
   table["all_reduce"] = {.shapes = same_as_first, .in_place = true};
 }
 

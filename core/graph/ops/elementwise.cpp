@@ -120,6 +120,7 @@ void add_elementwise_ops(OpTable& table) {
   table["convert"] = {.shapes = convert_shapes};
   table["reshape"] = {.shapes = reshape_shapes, .gradient = reshape_gradient, .factors = reshape_factors};
   table["narrow"] = {.shapes = narrow_shapes, .gradient = narrow_gradient};
+  for (const char* name : {"add", "reshape"}) table[name].takes_wide_gradient = true;
 }
 
 }  // namespace trainrun

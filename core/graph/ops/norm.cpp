@@ -1,5 +1,6 @@
 #include "core/graph/autodiff.h"
 #include "core/graph/op.h"
+#include "kernels/pointwise_math.h"
 
 namespace trainrun {
 namespace {
@@ -59,7 +60,9 @@ void expand_batch_norm(Graph& graph, Node node) {
     const ValueId local = graph.emit_one("channel_moments", {node.inputs[kX], graph.batch}, {},
                                          {DType::f64, {3, channels.count()}});
     const ValueId moments = sum_over_batch(graph, local, node.attributes);
-    const Values statistics = graph.emit("channel_statistics", {moments}, {}, {channels, channels});
+    const Values statistics =
+        graph.emit("channel_statistics", {moments, node.inputs[kMean], node.inputs[kVariance]}, {},
+                   {channels, channels});
     for (const int which : {0, 1}) {
       ValueId& running = node.inputs[kMean + which];
       const ValueId updated = graph.emit_one("running_average", {running, statistics[which], moments},
@@ -72,7 +75,19 @@ void expand_batch_norm(Graph& graph, Node node) {
   graph.nodes.push_back(std::move(node));
 }
 
+// With fixed statistics the layer only scales and shifts, so dx is the same layer on dy without the shifts.
+ValueId frozen_batch_norm_gradient(Backward& b) {
+  const auto zeros_like = [&](ValueId value) {
+    return b.graph.emit_one("pointwise", {value, value}, {{"function", static_cast<int>(Function::subtract)}},
+                            TensorSpec(b.graph.spec(value)));
+  };
+  const ValueId weight = b.input(kWeight), variance = b.input(kVariance);
+  return b.graph.emit_one("batch_norm", {b.dy, weight, zeros_like(weight), zeros_like(variance), variance},
+                          b.node.attributes, b.input_spec(kX));
+}
+
 ValueId batch_norm_gradient(Backward& b, int input) {
+  if (input == kX && !b.node.attributes.flag("training")) return frozen_batch_norm_gradient(b);
   Graph& graph = b.graph;
   const std::int64_t channels = b.input_spec(kX).columns();
   const Attributes& attributes = b.node.attributes;

@@ -122,13 +122,16 @@ enum {
 
 typedef struct trainrun_schedule {
   size_t size;
-  /* In `create`: about how many micro-batches to use, unless the job sets their size. */
+  /* In `create`: about how many micro-batches to use, unless the job sets their size or the model has a batch
+   * norm, whose result they would change. */
   void (*prefer_micro_batches)(trainrun_context*, int32_t count);
   /* In `partition` and `schedule`. Both run for training and again for evaluation, which has no backward. */
   int32_t (*micro_batches)(trainrun_context*);
   int32_t (*training)(trainrun_context*);
   /* In `schedule`: appends to this rank's actions. */
   void (*add_action)(trainrun_context*, int32_t kind, int32_t chunk, int32_t micro_batch, int32_t peer);
+  /* As prefer_micro_batches, for a number that the user has chosen: it holds with batch norm too. */
+  void (*request_micro_batches)(trainrun_context*, int32_t count);
 } trainrun_schedule;
 
 #ifdef __cplusplus

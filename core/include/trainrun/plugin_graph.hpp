@@ -95,6 +95,11 @@ class Schedule {
         api_(*static_cast<const trainrun_schedule*>(host->extension(TRAINRUN_SCHEDULE_EXTENSION))) {}
 
   void prefer_micro_batches(int count) { context_.call(api_.prefer_micro_batches, count); }
+  void request_micro_batches(int count) {
+    // The first release has only the preference, which it always follows.
+    const bool is_offered = api_.size > offsetof(trainrun_schedule, request_micro_batches);
+    context_.call(is_offered ? api_.request_micro_batches : api_.prefer_micro_batches, count);
+  }
   int micro_batches() const { return context_.call(api_.micro_batches); }
   bool training() const { return context_.call(api_.training) != 0; }
   void add(int kind, int chunk, int micro_batch, int peer = 0) {

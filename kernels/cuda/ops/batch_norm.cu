@@ -39,12 +39,19 @@ struct ChannelMoments {
   }
 };
 
+// One value, as in an epoch's last batch of one sample, has no statistics, so the running ones stand in.
 void channel_statistics(const Launch& io) {
   const Index channels = io.spec().inputs[0].columns();
   const double* moments = io.in<double>(0);
+  const float *running_means = io.in<float>(1), *running_variances = io.in<float>(2);
   float *means = io.out<float>(0), *variances = io.out<float>(1);
   for_each(io, channels, [=] __device__(Index c) {
-    const double count = greater(moments[c], 1);
+    const double count = moments[c];
+    if (count < 2) {
+      means[c] = running_means[c];
+      variances[c] = running_variances[c];
+      return;
+    }
     const double mean = moments[channels + c] / count;
     means[c] = static_cast<float>(mean);
     variances[c] = static_cast<float>(greater(moments[2 * channels + c] / count - mean * mean, 0));
@@ -59,8 +66,8 @@ void running_average(const Launch& io) {
   float* running = io.out<float>(0);
   for_each_pack<1>(io, [=] __device__(Index c) {
     const double count = *moments;
-    if (count == 0) return;
-    const auto correction = static_cast<float>(unbiased && count > 1 ? count / (count - 1) : 1);
+    if (count < 2) return;
+    const auto correction = static_cast<float>(unbiased ? count / (count - 1) : 1);
     running[c] += momentum * (value[c] * correction - running[c]);
   });
 }
@@ -128,7 +135,8 @@ struct BatchNormGrad {
       for_each_pack<N>(io, [=] __device__(Index at) {
         if (at >= batch->valid * per_sample) return store(dx + at, Floats<N>{});
         const Index c = at % channels;
-        const float share = 1 / static_cast<float>(greater(*moments, 1));
+        // Below two values the statistics were the running ones, which pass no gradient on.
+        const float share = *moments < 2 ? 0.0F : 1 / static_cast<float>(*moments);
         const Floats<N> dy = load<N>(dys + at), x = load<N>(xs + at), weight = load<N>(weights + c);
         const Floats<N> mean = load<N>(means + c), variance = load<N>(variances + c);
         const Floats<N> dweight = load<N>(sums + c), dbias = load<N>(sums + channels + c);

@@ -40,6 +40,8 @@ struct EmbeddingGrad {
     const HeldRows held(spec, spec.outputs[0]);
     const Index width = spec.outputs[0].columns();
     const bool accumulate = spec.attributes.flag("accumulate");
+    const bool has_padding = spec.attributes.flag("has_padding");
+    const Index padding_id = spec.attributes.integer("padding_id");
     WorkspaceLayout layout;
     const RowMerger merger(spec.inputs[1].count(), width, layout);
     return {[=](const Launch& io) {
@@ -47,8 +49,10 @@ struct EmbeddingGrad {
               float* table = io.out<float>(0);
               if (!accumulate)
                 for_each_pack<N>(io, [=] __device__(Index at) { store(table + at, Floats<N>{}); });
-              const RowUse* sorted =
-                  merger.sort(io, [=] __device__(Index item) { return held.row_of(ids[item]); });
+              const RowUse* sorted = merger.sort(io, [=] __device__(Index item) {
+                const std::int32_t id = ids[item];
+                return has_padding && id == padding_id ? std::uint32_t{RowUse::kNoRow} : held.row_of(id);
+              });
               merger.sum<N>(io, sorted, io.in<T>(0),
                             [=] __device__(Index first, Index column, Floats<N> sum) {
                               float* target = table + sorted[first].row() * width + column;

@@ -211,13 +211,13 @@ Attributes window(const Shape& kernel, const Shape& stride, const Shape& padding
   return {{"kernel", kernel}, {"stride", stride}, {"padding", padding}, {"groups", 1}};
 }
 
-Build batch_norm(const Shape& shape) {
+Build batch_norm(const Shape& shape, int training = 1) {
   return [=](Subject& s) {
     const Shape channels{shape.back()};
     return s.op("batch_norm",
                 {s.x(shape), s.x(channels), s.x(channels), s.layers.statistic("mean", channels, 0),
                  s.layers.statistic("variance", channels, 1)},
-                {{"eps", 1e-5}, {"momentum", 0.1}, {"training", 1}});
+                {{"eps", 1e-5}, {"momentum", 0.1}, {"training", training}});
   };
 }
 
@@ -314,6 +314,7 @@ const std::map<std::string, Build>& cases() {
          return s.layers.rms_norm(s.x({kSamples, 2, 19}), "n", 0.1);
        }},
       {"batch_norm_of_features", batch_norm({kSamples, 4, 3})},
+      {"batch_norm_frozen", batch_norm({kSamples, 4, 3}, 0)},
       {"batch_norm_of_images", batch_norm({kSamples, 2, 3, 5})},
 
       {"conv2d", binary("conv2d", image, {3, 4, 3, 2}, window({3, 2}, {1, 1}, {1, 0}))},

@@ -86,7 +86,9 @@ TEST(Strategies, KeepBatchNormRight) {
     expect_match(TinyModel::resnet, 3, strategy, {"train.micro_batch_size=6"});
   }
   expect_match(TinyModel::resnet, 3, "{name: zero, stage: 3}");
-  EXPECT_THAT(TinyJob(TinyModel::resnet).run({on_nodes({2}), "strategy=pipeline"}).process.err,
+  EXPECT_THAT(TinyJob(TinyModel::resnet)
+                  .run({on_nodes({2}), "strategy={name: pipeline, micro_batches: 8}"})
+                  .process.err,
               HasSubstr("batch norm sees only 2 of"));
 }
 

@@ -53,7 +53,11 @@ void add_batch_norm(CaseTable& t, const Shape& shape, int valid) {
   const Operand moments =
       add_and_run({"channel_moments", {}, {x, batch}, {{{DType::f64, {3, channels[0]}}}}})[0];
   const Operand per_channel = CaseTable::f32_result(channels);
-  const Operands statistics = add_and_run({"channel_statistics", {}, {moments}, {per_channel, per_channel}});
+  const Operands statistics =
+      add_and_run({"channel_statistics",
+                   {},
+                   {moments, t.f32(channels), t.uniform({DType::f32, channels}, 1, 4)},
+                   {per_channel, per_channel}});
   const Operand &mean = statistics[0], &variance = statistics[1];
   for (const int unbiased : {0, 1}) {
     t.add({"running_average",
@@ -81,7 +85,7 @@ void add_image_cases(CaseTable& table) {
     add_pooling(table, {2, 9, 8, channels}, window({2, 1}, {3, 3}, {1, 0}));
     add_pooling(table, {2, 5, 4, channels}, window({5, 4}, {5, 4}, {0, 0}));
   }
-  add_batch_norm(table, {5, 7}, 0);
+  for (const int valid : {0, 1, 2}) add_batch_norm(table, {5, 7}, valid);
   add_batch_norm(table, {7, 13, 11, 5}, 4);
   add_batch_norm(table, {4, 9, 9, 72}, 4);
   if (!table.large) return;

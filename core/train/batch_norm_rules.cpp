@@ -1,0 +1,36 @@
+#include "core/train/batch_norm_rules.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+
+namespace trainrun {
+namespace {
+
+bool is_training_batch_norm(const Node& node) {
+  return node.op == "batch_norm" && node.attributes.flag("training");
+}
+
+}  // namespace
+
+bool uses_batch_statistics(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, is_training_batch_norm);
+}
+
+void expect_batch_statistics(const Graph& graph, const BatchLayout& layout) {
+  for (const Node& node : graph.nodes) {
+    if (!is_training_batch_norm(node)) continue;
+    const TensorSpec& x = graph.spec(node.inputs[0]);
+    const std::int64_t positions = x.rows() / x.shape[0];
+    const bool synchronized = node.attributes.flag("synchronized");
+    const Range samples = synchronized ? layout.team() : layout.positions(0, layout.round_size());
+    if (samples.size() * positions != 1) continue;
+    throw InputError(
+        "the batch norm '{}' would see one sample at a time, which has no statistics. Raise '{}'{}, or use a "
+        "layer norm.",
+        node.place.scope, layout.micro_batches() > 1 ? "train.micro_batch_size" : "train.batch_size",
+        synchronized ? "" : ", set 'sync: true'");
+  }
+}
+
+}  // namespace trainrun
