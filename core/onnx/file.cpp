@@ -143,6 +143,37 @@ class TensorReader {
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
+// The value of `key` among a message's `metadata_props`. ONNX 1.16 added those to nodes, values and graphs,
+// so older headers keep them as an unknown field with the number `field`.
+template <typename Proto>
+std::string metadata_of(const Proto& message, int field, std::string_view key) {
+  if constexpr (requires { message.metadata_props(); }) {
+    for (const auto& entry : message.metadata_props()) {
+      if (entry.key() == key) return entry.value();
+    }
+  }
+  const google::protobuf::UnknownFieldSet& unknown = message.unknown_fields();
+  for (int index = 0; index < unknown.field_count(); ++index) {
+    const google::protobuf::UnknownField& each = unknown.field(index);
+    if (each.number() != field || each.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED)
+      continue;
+    ::onnx::StringStringEntryProto entry;
+    if (entry.ParseFromString(each.length_delimited()) && entry.key() == key) return entry.value();
+  }
+  return {};
+}
+
+void read_exporter_notes(const ::onnx::GraphProto& graph, File& file) {
+  constexpr int kOfGraph = 16, kOfNode = 9, kOfValue = 4;
+  file.exported_signature = metadata_of(graph, kOfGraph, "pkg.torch.export.ExportedProgram.graph_signature");
+  for (int index = 0; index < graph.node_size(); ++index)
+    file.nodes[index].exported_call = metadata_of(graph.node(index), kOfNode, "pkg.torch.onnx.fx_node");
+  for (const ::onnx::ValueInfoProto& value : graph.value_info()) {
+    std::string sources = metadata_of(value, kOfValue, "pkg.onnxscript.optimizer.folded_from");
+    if (!sources.empty()) file.folded_from[value.name()] = std::move(sources);
+  }
+}
+
 Node read_node(const ::onnx::NodeProto& source, TensorReader& tensors) {
   Node node{is_standard(source.domain()) ? source.op_type() : source.domain() + "." + source.op_type(),
             source.name().empty() && source.output_size() > 0 ? source.output(0) : source.name(),
@@ -258,6 +289,7 @@ File read_file(const fs::path& path) {
     }
   }
   for (const ::onnx::NodeProto& node : graph.node()) file.nodes.push_back(read_node(node, tensors));
+  read_exporter_notes(graph, file);
   for (const ::onnx::ValueInfoProto& input : graph.input()) {
     if (!file.initializers.contains(input.name())) file.inputs.push_back(read_port(input));
   }

@@ -52,6 +52,8 @@ struct Node {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
+  // The call in the model that became this node, as PyTorch's exporter notes it.
+  std::string exported_call;
 };
 
 struct Port {
@@ -71,6 +73,10 @@ struct File {
   std::vector<Port> inputs;  // without the initializers
   std::vector<Port> outputs;
   std::vector<std::filesystem::path> data_files;
+  // More notes of that exporter, which record.h reads: the model's tensors, and those from which each
+  // initializer was computed.
+  std::string exported_signature;
+  std::map<std::string, std::string> folded_from;
   std::shared_ptr<const Message> message;
 };
 

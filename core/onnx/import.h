@@ -14,8 +14,11 @@ class Import {
   // Refuses the file if those need any op that is not supported, and names them all.
   Import(const File& file, std::vector<std::string> results, BatchNorm batch_norm);
 
+  const std::vector<std::string>& results() const { return results_; }
   const std::vector<const Node*>& nodes() const { return nodes_; }
   const std::vector<const Port*>& inputs() const { return inputs_; }
+  // Chooses the initializers that become parameters. By default they are those of find_weights().
+  void set_weights(std::set<std::string> names) { weights_ = std::move(names); }
 
   // Appends the nodes to the tracer's graph, and returns the results. Each weight that is multiplied by or
   // looked up in starts a layer.

@@ -6,6 +6,8 @@
 namespace trainrun::onnx {
 namespace {
 
+constexpr std::string_view kCopyMark = ".copy";
+
 struct Use {
   int node;
   int input;
@@ -22,18 +24,6 @@ bool could_be_weight(const StoredTensor& tensor) {
 bool is_uniform(const StoredTensor& tensor) {
   const std::string_view bytes = tensor.data.bytes;
   return bytes.substr(sizeof(float)) == bytes.substr(0, bytes.size() - sizeof(float));
-}
-
-// Attention masks hide keys with -10,000 or less.
-bool is_mask(const StoredTensor& tensor) {
-  const std::int64_t count = element_count(tensor.shape);
-  std::vector<float> block;
-  for (std::int64_t first = 0; first < count; first += std::ssize(block)) {
-    block.resize(std::min<std::int64_t>(count - first, 4096));
-    tensor.read({first, first + std::ssize(block)}, block.data());
-    if (*std::ranges::min_element(block) <= -1e4F) return true;
-  }
-  return false;
 }
 
 class Uses {
@@ -96,21 +86,50 @@ void replace_identities(File& file) {
 
 }  // namespace
 
-void untie_weights(File& file) {
+bool is_mask(const StoredTensor& tensor) {
+  const std::int64_t count = element_count(tensor.shape);
+  std::vector<float> block;
+  for (std::int64_t first = 0; first < count; first += std::ssize(block)) {
+    block.resize(std::min<std::int64_t>(count - first, 4096));
+    tensor.read({first, first + std::ssize(block)}, block.data());
+    if (*std::ranges::min_element(block) <= -1e4F) return true;
+  }
+  return false;
+}
+
+void untie_weights(File& file, const ExporterRecord& record) {
   replace_identities(file);
   Uses uses(file);
   std::map<std::string, StoredTensor> copies;
   for (const auto& [name, tensor] : file.initializers) {
     const std::vector<Use>& all = uses.of(name);
-    if (all.size() < 2 || !uses.changes_in_training(tensor, name) || !is_uniform(tensor)) continue;
-    for (std::size_t index = 1; index < all.size(); ++index) {
-      std::string copy = name + ".copy" + std::to_string(index);
+    if (all.size() < 2 || tensor.type != kFloat32 || !tensor.format || tensor.data.bytes.empty()) continue;
+    const bool is_recorded = record.origin_of(name) == ExporterRecord::Origin::parameter;
+    const bool all_equal = is_uniform(tensor);
+    if (!is_recorded && !(all_equal && uses.changes_in_training(tensor, name))) continue;
+    std::vector<Use> apart = all;
+    std::erase_if(apart, [&](Use use) {
+      const Node& node = file.nodes[use.node];
+      if (uses.is_statistic(use)) return false;
+      return record.is_argument(name, node) || !(all_equal || record.reads_lost_parameter(node));
+    });
+    // One use keeps the tensor itself.
+    if (apart.size() == all.size()) apart.erase(apart.begin());
+    for (std::size_t index = 0; index < apart.size(); ++index) {
+      std::string copy = name + std::string(kCopyMark) + std::to_string(index + 1);
       while (file.initializers.contains(copy) || !uses.of(copy).empty()) copy += "_";
-      file.nodes[all[index].node].inputs[all[index].input] = copy;
+      file.nodes[apart[index].node].inputs[apart[index].input] = copy;
       copies[copy] = tensor;
     }
   }
   file.initializers.merge(copies);
+}
+
+std::optional<std::string> original_of_copy(const std::string& name) {
+  const std::size_t mark = name.rfind(kCopyMark);
+  if (mark == name.npos || name.find_first_not_of("0123456789_", mark + kCopyMark.size()) != name.npos)
+    return std::nullopt;
+  return name.substr(0, mark);
 }
 
 std::set<std::string> find_weights(const File& file) {

@@ -4,8 +4,11 @@
 #include <algorithm>
 
 #include "core/io/safetensors.h"
-#include "core/onnx/import.h"
+#include "core/job/input_list.h"
+#include "core/models/rules.h"
+#include "core/onnx/batch_tracing.h"
 #include "core/onnx/initializers.h"
+#include "core/onnx/trained_tensors.h"
 
 namespace trainrun {
 namespace onnx {
@@ -14,24 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Labels = DataNeeds::Labels;
 
-// A graph with an open batch size is traced at both of these, and must come out the same.
-constexpr std::int64_t kTracedBatch = 5;
-constexpr std::int64_t kOtherTracedBatch = 7;
 constexpr std::int64_t kMaxTracedBatch = 65536;
-
-// Names the files in the job as the model's own is named, so that they travel with it to other hosts.
-void list_as_inputs(const std::vector<fs::path>& files, const Config& from, const Config& list) {
-  list.set_items(std::vector<Config>(files.size(), from));
-  auto file = files.begin();
-  for (const Config& item : list.items()) {
-    item.set_text(".");
-    const fs::path base = item.path();
-    item.set_text(from.inputs()[0].written_as_relative ? file->lexically_relative(base).string()
-                                                       : file->string());
-    item.path();
-    ++file;
-  }
-}
 
 File open(const Config& section) {
   section.expect_keys(model_keys({"from", "output", "batch_norm", "untie", "external_data"}));
@@ -39,7 +25,11 @@ File open(const Config& section) {
   std::error_code absent;
   File file = read_file(fs::is_directory(from, absent) ? from / "model.onnx" : from);
   list_as_inputs(file.data_files, section["from"], section["external_data"]);
-  if (section["untie"].flag_or(true)) untie_weights(file);
+  if (follows_first_rules(section)) {
+    file.exported_signature.clear();
+    for (Node& node : file.nodes) node.exported_call.clear();
+  }
+  if (section["untie"].flag_or(true)) untie_weights(file, ExporterRecord(file));
   return file;
 }
 
@@ -97,10 +87,11 @@ Shape without_ones(Shape shape) {
 class OnnxModel final : public Model {
  public:
   explicit OnnxModel(const Config& section)
-      : file_(open(section)),
+      : section_(section),
+        file_(open(section)),
         output_(choose_output(section["output"], file_)),
-        batch_norm_(choose_batch_norm(section["batch_norm"])),
-        import_(std::in_place, file_, std::vector{output_}, batch_norm_) {
+        batch_norm_(choose_batch_norm(section["batch_norm"])) {
+    import_up_to(output_);
     if (import_->inputs().size() != 1) {
       std::string names;
       for (const Port* each : import_->inputs()) names += fmt::format(" '{}'", each->name);
@@ -128,7 +119,7 @@ class OnnxModel final : public Model {
     const auto axis = last->attributes.find("axis");
     if (axis != last->attributes.end() && !axis->second.integers.empty())
       class_axis_ = axis->second.integers[0];
-    import_.emplace(file_, std::vector{last->inputs[0]}, batch_norm_);
+    import_up_to(last->inputs[0]);
   }
 
   ValueId build(ModelBuilder& builder, ValueId samples) const override {
@@ -138,13 +129,17 @@ class OnnxModel final : public Model {
           "{}: was exported for a batch of {}, past the limit of {}. Export it with a smaller one.",
           file_.path.string(), fixed_batch, kMaxTracedBatch);
     }
-    if (fixed_batch > 0) return trace(builder, samples, fixed_batch);
-    Graph other = builder.graph;
-    ModelBuilder other_builder = builder.building(other);
-    const ValueId scores = trace(builder, samples, kTracedBatch);
-    trace(other_builder, samples, kOtherTracedBatch);
-    expect_same(builder.graph, other);
+    const TraceFunction function = [&](Tracer& tracer) { return trace(tracer, samples); };
+    const ValueId scores = fixed_batch > 0 ? trace_with_fixed_batch(builder, fixed_batch, function)
+                                           : trace_with_open_batch(builder, file_.path.string(), function);
+    if (builder.training()) trained_->expect_settled();
+    for (Parameter& parameter : builder.graph.parameters)
+      parameter.trainable = parameter.trainable && trained_->contains(parameter.name);
     return scores;
+  }
+
+  std::optional<std::vector<std::string>> mixed_tensor_names() const override {
+    return trained_->candidates();
   }
 
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
@@ -157,6 +152,12 @@ class OnnxModel final : public Model {
 
  private:
   const Port& input() const { return *import_->inputs().at(0); }
+
+  void import_up_to(const std::string& scores) {
+    import_.emplace(file_, std::vector{scores}, batch_norm_);
+    trained_.emplace(section_, file_, *import_);
+    import_->set_weights(trained_->weights());
+  }
 
   // The data may lack or add dimensions of 1, and is flattened for a model that takes vectors.
   Shape sample_shape(const Shape& given) const {
@@ -176,9 +177,9 @@ class OnnxModel final : public Model {
         std::ranges::count(declared, -1) > 0 ? ", where -1 is any size" : "", to_string(given));
   }
 
-  ValueId trace(ModelBuilder& builder, ValueId samples, std::int64_t batch) const {
-    const Shape given = builder.spec(samples).shape;
-    Tracer tracer(builder, batch);
+  ValueId trace(Tracer& tracer, ValueId samples) const {
+    const Shape given = tracer.builder.spec(samples).shape;
+    const std::int64_t batch = tracer.batch_size();
     const Tensor x = tracer.input(samples, prepend(batch, sample_shape({given.begin() + 1, given.end()})));
     Tensor scores = import_->trace(tracer, {x})[0];
     if (!scores.per_sample || scores.kind != Kind::real || scores.batch != x.batch ||
@@ -198,29 +199,12 @@ class OnnxModel final : public Model {
     return tracer.arrange(scores, counting(0, scores.rank()), dimensions.empty() ? Shape{1} : dimensions);
   }
 
-  void expect_same(const Graph& a, const Graph& b) const {
-    const auto describe = [](const Graph& graph, const trainrun::Node& node) {
-      std::string text = node.op + node.attributes.to_string();
-      for (const ValueId value : node.inputs) {
-        const int parameter = graph.values[value].parameter;
-        text += parameter == kNone ? std::to_string(value) : graph.parameters[parameter].name;
-      }
-      return text;
-    };
-    for (std::size_t index = 0; index < std::max(a.nodes.size(), b.nodes.size()); ++index) {
-      const bool in_both = index < std::min(a.nodes.size(), b.nodes.size());
-      if (in_both && describe(a, a.nodes[index]) == describe(b, b.nodes[index])) continue;
-      throw InputError(
-          "{}: what '{}' computes for a sample depends on the size of the batch, and so on how a batch is "
-          "divided.",
-          file_.path.string(), (index < a.nodes.size() ? a : b).nodes[index].place.scope);
-    }
-  }
-
+  Config section_;
   File file_;
   std::string output_;
   BatchNorm batch_norm_;
   std::optional<Import> import_;
+  std::optional<TrainedTensors> trained_;
   std::int64_t class_axis_ = -1;
 };
 

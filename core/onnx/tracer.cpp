@@ -97,6 +97,11 @@ Tensor Tracer::pick(const Tensor& x, std::int64_t axis, const Integers& places) 
   return whole ? x : remap(x, axis, Remap::picking(places));
 }
 
+bool Tracer::takes_expansion_for_batch() {
+  constexpr int kLastBit = 63;
+  return (plain_expansions >> std::min(ambiguous_expansions++, kLastBit) & 1) == 0;
+}
+
 Tensor Tracer::expand(Tensor x, const Shape& shape) {
   const Shape whole = broadcast(x.shape, shape);
   Shape padded = x.shape;
@@ -108,7 +113,7 @@ Tensor Tracer::expand(Tensor x, const Shape& shape) {
   }
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
     if (x.shape[axis] == whole[axis]) continue;
-    if (x.batch.axis == kNone && whole[axis] == batch_size_) {
+    if (x.batch.axis == kNone && whole[axis] == batch_size_ && takes_expansion_for_batch()) {
       // A weight that is repeated for each sample, such as a class token.
       x.batch = {axis, 1, batch_size_};
       x.shape[axis] = batch_size_;

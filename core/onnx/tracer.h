@@ -15,6 +15,13 @@ class Tracer {
   Tracer(ModelBuilder& target, std::int64_t traced_batch) : builder(target), batch_size_(traced_batch) {}
 
   ModelBuilder& builder;
+  // A weight that is expanded to the size of the batch is taken to be repeated for each sample, though the
+  // size may be the model's own. These count such expansions, and have a bit set for each one that is to be
+  // taken the other way.
+  int ambiguous_expansions = 0;
+  std::uint64_t plain_expansions = 0;
+
+  std::int64_t batch_size() const { return batch_size_; }
 
   Tensor constant(Shape shape, Numbers numbers, Kind kind = Kind::real);
   Tensor scalar(double number, Kind kind = Kind::real) { return constant({}, {number}, kind); }
@@ -54,6 +61,7 @@ class Tracer {
   ValueId constant_parameter(const Numbers& numbers, Shape shape);
   // As lay_out, with ids turned into floats.
   ValueId as_floats(const Tensor& x, const Integers& order, const Shape& shape);
+  bool takes_expansion_for_batch();
   Tensor part_of_one_sample(const Tensor& x, const BatchAxis& batch);
   Tensor emit_pointwise(Function function, const Tensors& arguments, Tensor outline);
 

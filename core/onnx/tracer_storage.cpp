@@ -82,8 +82,9 @@ ValueId Tracer::parameter(const Initializer& initializer, Parameter::Role role) 
       return parameters_[name];
     throw InputError("shares the running statistic '{}' with another node.", name);
   }
-  const ValueId value =
-      is_weight ? builder.weight(name, stored.shape, {}) : builder.statistic(name, stored.shape, 0);
+  // A parameter has at least one dimension.
+  const Shape shape = stored.shape.empty() ? Shape{1} : stored.shape;
+  const ValueId value = is_weight ? builder.weight(name, shape, {}) : builder.statistic(name, shape, 0);
   builder.graph.parameters.back().imported = [source = stored](Range elements, float* target) {
     source.read(elements, target);
   };

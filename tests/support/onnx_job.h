@@ -12,16 +12,17 @@ inline std::filesystem::path onnx_fixtures() { return source_dir() / "tests/core
 class OnnxJob {
  public:
   explicit OnnxJob(const std::string& model) {
-    const std::string files =
-        fmt::format("{{inputs: '{0}/{1}.npy', labels: '{0}/labels.npy'}}", onnx_fixtures().string(),
-                    model == "encoder" || model == "attender" ? "sentences" : "images");
+    const std::string files = fmt::format(
+        "{{inputs: '{0}/{1}.npy', labels: '{0}/labels.npy'}}", onnx_fixtures().string(),
+        model == "encoder" || model == "attender" || model.starts_with("mixed") ? "sentences" : "images");
     file_ =
         folder_.write("job.yml", fmt::format("device: cpu\n"
-                                             "model: {{type: onnx, from: '{0}/{1}.onnx'}}\n"
+                                             "model: {{type: onnx, from: '{0}/{1}.onnx'{3}}}\n"
                                              "data: {{format: npy, train: {2}, eval: {2}, shuffle: false}}\n"
                                              "optimizer: {{type: sgd, lr: 0.05}}\n"
                                              "train: {{batch_size: 11, steps: 10, threads: 1}}\n",
-                                             onnx_fixtures().string(), model, files));
+                                             onnx_fixtures().string(), model, files,
+                                             model == "attender" ? ", train: [summary]" : ""));
   }
 
   const std::filesystem::path& file() const { return file_; }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/onnx/call.h"
+#include "core/onnx/record.h"
 
 namespace trainrun::onnx {
 namespace {
@@ -202,7 +203,10 @@ Tensor look_up(const Call& c, const Shape& shape) {
   Integers order = ids.order;
   for (std::int64_t axis = ids.rank(); axis < std::ssize(shape); ++axis) order.push_back(axis);
   ids.kind = Kind::real;
-  return Tracer::result(ids, graph.add("embedding", {value, matrix}), shape, order);
+  const std::optional<std::int64_t> padding = recorded_padding_id(c.node);
+  const Attributes attributes =
+      padding ? Attributes{{"has_padding", 1}, {"padding_id", *padding}} : Attributes{};
+  return Tracer::result(ids, graph.add("embedding", {value, matrix}, attributes), shape, order);
 }
 
 Tensor gather(Call& c) {

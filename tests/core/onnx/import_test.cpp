@@ -68,7 +68,8 @@ TEST(OnnxImport, RefusesAHugeConstantBeforeMakingIt) {
 TEST(OnnxImport, UntiesWeightsThatTheExporterMerged) {
   using ::testing::ElementsAre;
   const fs::path file = fixture("merged_biases.onnx");
-  EXPECT_THAT(trained_names(import_model(file, images())), ElementsAre("w", "zeros", "zeros.copy1"));
+  EXPECT_THAT(trained_names(import_model(file, images(), "train: [zeros.copy1]")),
+              ElementsAre("w", "zeros", "zeros.copy1"));
   EXPECT_THAT(trained_names(import_model(file, images(), "untie: false")), ElementsAre("w", "zeros"));
 }
 
@@ -131,7 +132,7 @@ TEST(OnnxImport, ADamagedFileIsImportedOrRefused) {
   std::mt19937 random(1);
   const char* rounds = std::getenv("TRAINRUN_FUZZ_ROUNDS");
   int refused = 0;
-  for (const std::string name : {"cnn", "resnet", "encoder", "attender"}) {
+  for (const std::string name : {"cnn", "resnet", "encoder", "attender", "mixed"}) {
     const std::string model = read_text(fixture(name + ".onnx"));
     for (int round = 0; round < (rounds != nullptr ? std::stoi(rounds) : 60); ++round) {
       // Small numbers are sizes, axes and types far more often than they are text or weights.
@@ -141,7 +142,7 @@ TEST(OnnxImport, ADamagedFileIsImportedOrRefused) {
       damaged[at] = static_cast<char>(round % 4 == 0 ? random() : random() % 8);
       try {
         import_model(folder.write("m.onnx", damaged),
-                     name == "cnn" || name == "resnet" ? images() : sentences());
+                     name == "cnn" || name == "resnet" ? images() : sentences(), "train: ['*']");
       } catch (const InputError&) {
         ++refused;
       }

@@ -18,7 +18,7 @@ INSTANTIATE_TEST_SUITE_P(, OnnxModel, ::testing::Values("cnn", "resnet", "encode
 
 TEST(OnnxTraining, MatchesPyTorch) {
   const auto expected = nlohmann::json::parse(read_text(onnx_fixtures() / "losses.json"));
-  for (const std::string model : {"cnn", "resnet", "encoder"}) {
+  for (const std::string model : {"cnn", "resnet", "encoder", "mixed", "mixed_unoptimized"}) {
     const JobResult result = OnnxJob(model).run();
     EXPECT_THAT(result.losses, Pointwise(DoubleNear(1e-4), expected[model].get<std::vector<double>>()))
         << model << result.process;
@@ -28,16 +28,14 @@ TEST(OnnxTraining, MatchesPyTorch) {
 TEST_P(OnnxModel, EveryLayoutMatchesOneProcess) {
   OnnxJob job(GetParam());
   const JobResult reference = job.run();
-  // Batch norm needs the whole batch in one pass.
-  const std::string whole = GetParam() == "resnet" ? ", micro_batches: 1" : "";
-  for (const auto& [workers, strategy] : std::vector<std::pair<int, std::string>>{
-           {4, "allreduce"},
-           {2, "{name: zero, stage: 3}"},
-           {3, "{name: pipeline, schedule: zero_bubble" + whole + "}"},
-           {2, "tensor_parallel"},
-           {3, "{name: tensor_parallel, sequence_parallel: true}"},
-           {4, "[{name: pipeline, size: 2" + whole + "}, tensor_parallel]"},
-           {4, "[{name: zero, stage: 2, size: 2}, tensor_parallel]"}}) {
+  for (const auto& [workers, strategy] :
+       std::vector<std::pair<int, std::string>>{{4, "allreduce"},
+                                                {2, "{name: zero, stage: 3}"},
+                                                {3, "{name: pipeline, schedule: zero_bubble}"},
+                                                {2, "tensor_parallel"},
+                                                {3, "{name: tensor_parallel, sequence_parallel: true}"},
+                                                {4, "[{name: pipeline, size: 2}, tensor_parallel]"},
+                                                {4, "[{name: zero, stage: 2, size: 2}, tensor_parallel]"}}) {
     const Overrides layout{on_nodes({workers}), "strategy=" + strategy,
                            workers == 2 ? "device=delayed" : "device=cpu"};
     EXPECT_TRUE(matches(job.run(layout), reference)) << strategy;
@@ -100,9 +98,11 @@ TEST(OnnxTraining, CrossEntropyTakesTheScoresBeforeALastSoftmax) {
 
 TEST(OnnxTraining, UntiedWeightsAreWrittenApart) {
   OnnxJob job("merged_biases");
-  const JobResult trained = job.run();
+  const std::string both = "model.train=[zeros]";
+  const JobResult trained = job.run({both});
   EXPECT_NE(trained.weights.at("zeros"), trained.weights.at("zeros.copy1"));
-  EXPECT_TRUE(job.run({"model.from=" + trained.folder.string(), "train.steps=0"}).weights == trained.weights);
+  EXPECT_TRUE(job.run({both, "model.from=" + trained.folder.string(), "train.steps=0"}).weights ==
+              trained.weights);
 }
 
 TEST(OnnxTraining, FrozenWeightsAndStatisticsStay) {

@@ -35,7 +35,8 @@ CASES = {
     ),
     "encoder": lambda: Case(disturbed(models.Encoder()), sentences(), DYNAMIC),
     "encoder_traced_14": lambda: Case(models.Encoder(), sentences(), TRACED_DYNAMIC | {"opset_version": 14}),
-    "attender_traced": lambda: Case(models.Attender(0), sentences(), TRACED | FOR_TRAINING, 3),
+    "attender_traced": lambda: Case(models.Attender(0), sentences(), TRACED | FOR_TRAINING, 3, {"train": ["summary"]}),
+    "mixed": lambda: Case(models.Mixed(), sentences(), DYNAMIC),
 }
 MORE_CASES = {
     "encoder_of_one_sample": lambda: Case(disturbed(models.Encoder()), sentences(), {}, 1),

@@ -1,5 +1,6 @@
 """PyTorch models to export, and what PyTorch computes when it trains them."""
 
+import copy
 import itertools
 import logging
 import warnings
@@ -118,6 +119,24 @@ class Attender(nn.Module):
         weights = (q @ k.transpose(2, 3) / 2).masked_fill(future, -torch.inf).softmax(-1)
         x = x + self.dropout(self.out((self.dropout(weights) @ v).transpose(1, 2).flatten(2)))
         return functional.normalize(x[:, -1]) @ self.tokens.weight[:CLASSES].T
+
+
+class Mixed(nn.Module):
+    """Buffers where weights usually are, parameters where constants usually are, and two layers that start equal."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(VOCABULARY, 6, padding_idx=0)
+        self.register_buffer("sines", torch.arange(LENGTH * 6.0).view(LENGTH, 6).sin())
+        self.first = nn.Linear(6, 6)
+        self.second = copy.deepcopy(self.first)
+        self.spread = nn.Parameter(torch.rand(6) + 1)
+        self.head = nn.Linear(6, CLASSES)
+        self.temperature = nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, ids):
+        x = self.second(self.first(self.tokens(ids) + self.sines).tanh())
+        return self.head((x / self.spread).mean(1)) * self.temperature
 
 
 def disturbed(model):
