@@ -4,11 +4,11 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <optional>
 
 #include "core/base/error.h"
 #include "core/job/config_node.h"
+#include "core/job/path_variables.h"
 #include "core/job/suggest.h"
 
 namespace trainrun {
@@ -43,7 +43,7 @@ void store_plain(ConfigNode& node, std::string text) {
   node.kind = Kind::kScalar;
   node.text = std::move(text);
   node.quoted = false;
-  node.entries.clear();
+  node.entries = {};
 }
 
 template <typename Number>
@@ -74,6 +74,27 @@ void check_bounds(const Config& config, double value, const Config::Bounds& boun
     config.fail(
         fmt::format("must be {} {}, not {}.", bounds.exclude_max ? "below" : "at most", bounds.max, value));
   }
+}
+
+// A name with a dollar sign that exists as it is written holds no variable, as one with a star is no pattern.
+fs::path expand_unless_literal(const ConfigNode& node, const std::string& where) {
+  const std::size_t dollar = node.text.rfind('$');
+  const std::string start = node.text.substr(0, node.text.find('/', dollar));
+  const fs::path& folder = node.place.source->folder;
+  const fs::path as_written = folder / expand_path(with_literal_dollars(start), where);
+  std::error_code absent;
+  if (dollar == std::string::npos || !fs::exists(as_written, absent)) return expand_path(node.text, where);
+
+  fs::path expanded = as_written;
+  try {
+    expanded = folder / expand_path(start, where);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the name can then mean only itself.
+  }
+  if (expanded != as_written && fs::exists(expanded, absent)) {
+    throw InputError("{} could be in {} or in {}. Write the path in full, with $$ for a dollar sign.", where,
+                     as_written.string(), expanded.string());
+  }
+  return expand_path(with_literal_dollars(node.text), where);
 }
 
 }  // namespace
@@ -146,14 +167,15 @@ std::vector<Config> Config::items() const {
 void Config::expand_shorthand(std::string_view key) const {
   if (is_scalar() || is_list()) {
     auto value = std::make_shared<ConfigNode>(std::move(*node_));
-    *node_ = {.kind = Kind::kMap,
-              .entries = {{std::string(key), value}},
-              .place = value->place,
-              .dotted_key = value->dotted_key};
+    *node_ = {.kind = Kind::kMap, .place = value->place, .dotted_key = value->dotted_key};
+    node_->entries.add(key, value);
   } else if (const ConfigNode::Ptr value = std::exchange(node_->shorthand, nullptr)) {
     if (node_->find_or_add(key)->present()) return;
-    std::erase_if(node_->entries, [&](const auto& entry) { return entry.first == key; });
-    node_->entries.emplace(node_->entries.begin(), key, value);
+    const ConfigEntries others = std::exchange(node_->entries, {});
+    node_->entries.add(key, value);
+    for (const auto& [name, other] : others) {
+      if (name != key) node_->entries.add(name, other);
+    }
   }
 }
 
@@ -178,6 +200,7 @@ void Config::set_text(std::string_view text) const {
 }
 
 const std::string& Config::scalar(std::string_view expected) const {
+  if (!present() && !node_->text.empty()) node_->kind = Kind::kScalar;
   if (!present()) fail(fmt::format("is missing. Set it to {}.", expected));
   if (!is_scalar()) fail(fmt::format("must be {}, not {}.", expected, describe_value(*node_)));
   return node_->text;
@@ -256,8 +279,7 @@ fs::path Config::path() const {
   fs::path path = scalar("a path");
   if (node_->path_kind != PathKind::kNone) return path;
   if (path.empty() || node_->text.find('\0') != std::string::npos) fail("must be a path.");
-  const char* home = std::getenv("HOME");
-  if (home != nullptr && node_->text.starts_with("~/")) path = fs::path(home) / node_->text.substr(2);
+  path = expand_unless_literal(*node_, where());
   node_->path_kind = path.is_relative() ? PathKind::kRelative : PathKind::kAbsolute;
   if (path.is_relative()) {
     // The folder is resolved, since '..' after a link leaves the link's target; the name stays as written.
@@ -273,6 +295,7 @@ fs::path Config::path() const {
 fs::path Config::local_path() const {
   fs::path resolved = path();
   node_->path_kind = PathKind::kNone;
+  node_->text = with_literal_dollars(node_->text);
   return resolved;
 }
 

@@ -49,8 +49,8 @@ bool names_another_kind(const ConfigNode& base, const ConfigNode& later) {
 void turn_into_map(ConfigNode& node) {
   if (node.kind == Kind::kScalar) {
     node.shorthand = std::make_shared<ConfigNode>(node);
-    node.text.clear();
   }
+  node.text.clear();
   node.kind = Kind::kMap;
 }
 
@@ -72,8 +72,7 @@ void keep_latest_length(const ConfigNode& job, const ConfigSource& latest) {
   const bool new_epochs = epochs->place.source.get() == &latest;
   const bool new_steps = steps->place.source.get() == &latest;
   if (new_epochs == new_steps) return;
-  std::erase_if(train->entries,
-                [&](const auto& entry) { return entry.second == (new_epochs ? steps : epochs); });
+  train->entries.remove(new_epochs ? "steps" : "epochs");
 }
 
 void merge_job(ConfigNode& job, const Ptr& later) {

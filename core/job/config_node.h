@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -27,6 +28,27 @@ struct ConfigPlace {
   std::string describe() const;
 };
 
+struct ConfigNode;
+
+// A map's keys and values in the order in which they were written, with an index by key.
+class ConfigEntries {
+ public:
+  using Value = std::shared_ptr<ConfigNode>;
+
+  auto begin() const { return in_order_.begin(); }
+  auto end() const { return in_order_.end(); }
+  std::size_t size() const { return in_order_.size(); }
+  // Null if there is no such key.
+  Value find(std::string_view key) const;
+  // The key must be a new one.
+  void add(std::string_view key, const Value& value);
+  void remove(std::string_view key);
+
+ private:
+  std::vector<std::pair<std::string, Value>> in_order_;
+  std::map<std::string, Value, std::less<>> by_key_;
+};
+
 struct ConfigNode {
   using Ptr = std::shared_ptr<ConfigNode>;
   // An unwritten node holds the place of a key that was asked for, so that a default can be stored in it.
@@ -34,11 +56,12 @@ struct ConfigNode {
   enum class PathKind { kNone, kRelative, kAbsolute };
 
   Kind kind = Kind::kUnwritten;
+  // A null in a list keeps its spelling here, such as NULL, since a list of texts means that word.
   std::string text;
   bool quoted = false;
   PathKind path_kind = PathKind::kNone;
   std::vector<Ptr> items;
-  std::vector<std::pair<std::string, Ptr>> entries;
+  ConfigEntries entries;
   // The short form that an override turned into this map. Only its reader knows which key it stands for.
   Ptr shorthand;
   ConfigPlace place;
@@ -48,7 +71,7 @@ struct ConfigNode {
   bool is_map() const { return kind != Kind::kScalar && kind != Kind::kList && present(); }
   // Whether the key belongs in the job's text, if only with a null.
   bool written() const { return kind != Kind::kUnwritten || present(); }
-  Ptr find(std::string_view key) const;
+  Ptr find(std::string_view key) const { return entries.find(key); }
   Ptr find_or_add(std::string_view key);
 };
 

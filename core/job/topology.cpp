@@ -46,6 +46,21 @@ void read_surroundings(const Config& config, TopologyNode& node) {
   }
 }
 
+// heturun needs a chief even where that host only launches, and gives no workers to one that states none.
+void leave_bare_chief_idle(const std::vector<Config>& nodes) {
+  const auto states_workers = [](const Config& node) {
+    return node.is_map() && node["workers"].present() && node["workers"].integer(kRanksOnNode) > 0;
+  };
+  if (std::ranges::none_of(nodes, states_workers)) return;
+  const auto is_heturuns = [](const std::string& key) {
+    return key == "host" || key == "chief" || key == "servers";
+  };
+  for (const Config& node : nodes) {
+    if (node.is_map() && node["chief"].present() && std::ranges::all_of(node.keys(), is_heturuns))
+      node["workers"].set("0");
+  }
+}
+
 }  // namespace
 
 bool is_login_name(std::string_view name) {
@@ -96,10 +111,15 @@ Topology read_topology(const Config& nodes) {
   const std::vector<Config> items = nodes.items();
   if (items.size() > kMaxNodes) nodes.fail("may list at most " + std::to_string(kMaxNodes) + " nodes.");
 
+  leave_bare_chief_idle(items);
   Topology topology;
   std::optional<std::ptrdiff_t> chief;
   for (const Config& item : items) {
     TopologyNode node = read_topology_node(item);
+    if (node.workers == 0 && (!node.own_data.empty() || node.batch_share != 1)) {
+      item[node.own_data.empty() ? "batch_share" : "data"].fail(
+          "is for a node's workers, and this node has none. Give it 'workers', or leave the key out.");
+    }
     if (item["chief"].flag_or(false)) {
       if (chief) item["chief"].fail("names a second chief. Keep it on one node.");
       chief = std::ssize(topology.nodes);

@@ -4,6 +4,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <sstream>
 
@@ -20,7 +21,8 @@ using Ptr = ConfigNode::Ptr;
 // without limit.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(std::shared_ptr<const ConfigSource> source) : source_(std::move(source)) {}
+  TreeBuilder(std::string_view yaml, std::shared_ptr<const ConfigSource> source)
+      : yaml_(yaml), source_(std::move(source)) {}
 
   Ptr root() {
     if (root_) return root_;
@@ -35,7 +37,9 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    finish(make(Kind::kNull, mark), anchor);
+    const Ptr node = make(Kind::kNull, mark);
+    if (!open_.empty() && !open_.back().key) node->text = null_word_at(mark);
+    finish(node, anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
@@ -78,6 +82,15 @@ class TreeBuilder final : public YAML::EventHandler {
     throw InputError("{}: {}", place.describe(), problem);
   }
 
+  // yaml-cpp does not pass on how a null was spelt. An empty value has the mark of whatever follows it.
+  std::string null_word_at(const YAML::Mark& mark) const {
+    const std::string_view rest = yaml_.substr(std::min<std::size_t>(mark.pos, yaml_.size()));
+    const std::string word(rest.begin(), std::ranges::find_if_not(rest, [](unsigned char c) {
+                             return std::isalnum(c) != 0 || c == '_';
+                           }));
+    return word == "null" || word == "Null" || word == "NULL" ? word : "";
+  }
+
   void check_tag(const std::string& tag, const YAML::Mark& mark) const {
     const bool standard = tag.starts_with("tag:yaml.org,2002:") && tag.find('/') == std::string::npos;
     if (tag.empty() || tag == "?" || tag == "!" || standard) return;
@@ -107,9 +120,10 @@ class TreeBuilder final : public YAML::EventHandler {
     count(alias, depth);
     auto node = std::make_shared<ConfigNode>(original);
     for (Ptr& item : node->items) item = copy(*item, alias, depth + 1);
-    for (auto& [key, value] : node->entries) {
+    node->entries = {};
+    for (const auto& [key, value] : original.entries) {
       bytes_ += key.size();
-      value = copy(*value, alias, depth + 1);
+      node->entries.add(key, copy(*value, alias, depth + 1));
     }
     return node;
   }
@@ -123,7 +137,7 @@ class TreeBuilder final : public YAML::EventHandler {
     if (map.entries.size() == kMaxKeysInMap) {
       fail(value->place, fmt::format("a map has more than {} keys.", kMaxKeysInMap));
     }
-    map.entries.emplace_back(key, value);
+    map.entries.add(key, value);
   }
 
   void close() {
@@ -149,7 +163,7 @@ class TreeBuilder final : public YAML::EventHandler {
       parent.node->items.push_back(node);
     } else if (parent.key) {
       add_value(parent, *std::exchange(parent.key, nullptr), node);
-    } else if (node->kind == Kind::kScalar) {
+    } else if (node->kind == Kind::kScalar || !node->text.empty()) {
       parent.key = node;
     } else {
       fail(node->place, "a key must be a name. Look for a stray colon, comma or brace.");
@@ -170,6 +184,7 @@ class TreeBuilder final : public YAML::EventHandler {
     add_entry(*map.node, key.text, value);
   }
 
+  std::string_view yaml_;
   std::shared_ptr<const ConfigSource> source_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Ptr> anchors_;
@@ -193,7 +208,8 @@ ConfigNode::Ptr parse_yaml(std::string_view yaml, const std::shared_ptr<const Co
   // yaml-cpp does not end a line at a lone carriage return.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream stream(text);
-  TreeBuilder builder(source);
+  // A mark's position does not count a byte-order mark.
+  TreeBuilder builder(yaml.substr(yaml.starts_with("\ufeff") ? 3 : 0), source);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {

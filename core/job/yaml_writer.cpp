@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "core/job/config_node.h"
+#include "core/job/path_variables.h"
 
 namespace trainrun {
 namespace {
@@ -43,11 +44,11 @@ struct Writer {
   std::string out;
 
   std::string flow(const ConfigNode& node) const {
-    if (!node.present()) return "null";
+    if (!node.present()) return node.text.empty() ? "null" : node.text;
     if (node.kind == Kind::kScalar) {
-      if (!write_path || node.path_kind == ConfigNode::PathKind::kNone) {
-        return write_string(node.text, node.quoted);
-      }
+      if (node.path_kind == ConfigNode::PathKind::kNone) return write_string(node.text, node.quoted);
+      // The path is already expanded, and must not be expanded again when it is read back.
+      if (!write_path) return write_string(with_literal_dollars(node.text), node.quoted);
       return fmt::format("{} {}", kPathTag, write_string(write_path(node), false));
     }
     std::string inner;

@@ -133,6 +133,35 @@ TEST(Config, ExpandsAnchorsIntoSeparateValues) {
   EXPECT_EQ(job.to_yaml(), "a:\n  p: 1\n  q: 2\nb:\n  q: 3\n  p: 1\nc:\n  p: 9\n  q: 2\n");
 }
 
+TEST(Config, AListOfTextsKeepsTheWordNull) {
+  for (const char* yaml : {"missing: [NA, NULL, null,Null]\ngone: NULL",
+                           "\ufeff# é\r\nmissing:\r\n- NA\r\n- NULL # x\r\n- null\r\n- Null\r\n"}) {
+    // The launcher of a program passes the list on unread.
+    for (const Config& job : {Config::parse(yaml), Config::parse(Config::parse(yaml).to_yaml())}) {
+      std::vector<std::string> words;
+      for (const Config& item : job["missing"].items()) words.push_back(item.text());
+      EXPECT_THAT(words, ElementsAre("NA", "NULL", "null", "Null"));
+      EXPECT_THAT(job.to_yaml(), HasSubstr(R"([NA, "NULL", "null", "Null"])"));
+      EXPECT_FALSE(job["gone"].present());
+    }
+  }
+  EXPECT_EQ(merged({}, {"a=[NULL]"})["a"].items()[0].text(), "NULL");
+  EXPECT_THAT(Config::parse("{NULL: 1}").keys(), ElementsAre("NULL"));
+  EXPECT_THAT(refusal([] { Config::parse("a:\n-\nnullable: 1")["a"].items()[0].text(); }),
+              HasSubstr("is missing"));
+}
+
+// Searching a map key by key would take many minutes.
+TEST(Config, LongListsAndWideMapsTakeLinearTime) {
+  constexpr int kCount = 240'000;
+  std::string list = "names: [c0";
+  for (int index = 1; index < kCount; ++index) list += fmt::format(", c{}", index);
+  const Config job = Config::parse(list + "]");
+  for (const Config& name : job["names"].items()) job["by_name"][name.text()].set_text("x");
+  EXPECT_EQ(job["by_name"].keys().size(), kCount);
+  EXPECT_THAT(job.to_yaml(), ::testing::EndsWith("  c239999: x\n"));
+}
+
 TEST(Config, RefusesBrokenAndOversizedFiles) {
   EXPECT_THAT(parse_refusal("a: 1\nb: 2\na: 3"),
               HasSubstr("job.yml:3:1: duplicate key 'a', first given on line 1"));
@@ -176,6 +205,20 @@ TEST(Topology, PutsTheChiefFirstAndReadsBackTheSame) {
   EXPECT_EQ(read_topology(Config::parse("{}")["nodes"]).workers(), 1);
 }
 
+TEST(Topology, AChiefWithoutCountsOnlyLaunchesAsInHeturun) {
+  const auto workers = [](const std::string& nodes) {
+    const Config job = Config::parse("nodes: " + nodes);
+    const std::vector<int> ranks = read_topology(job["nodes"]).node_of_rank();
+    EXPECT_EQ(read_topology(Config::parse(job.to_yaml())["nodes"]).node_of_rank(), ranks);
+    return ranks;
+  };
+  EXPECT_THAT(workers("[{host: a, chief: true}, {host: b, workers: 2}]"), ElementsAre(1, 1));
+  EXPECT_THAT(workers("[{host: a, chief: true, workers: 1}, {host: b, chief: false, servers: 0}]"),
+              ElementsAre(0));
+  EXPECT_THAT(workers("[{host: a, chief: true}, {host: b}]"), ElementsAre(0, 1));
+  EXPECT_THAT(workers("[a, {host: b, workers: 1}]"), ElementsAre(0, 1));
+}
+
 TEST(Topology, RefusesWhatCannotRun) {
   const auto message = [](const std::string& nodes) {
     return refusal([&] { read_topology(Config::parse("nodes: " + nodes)["nodes"]); });
@@ -184,6 +227,7 @@ TEST(Topology, RefusesWhatCannotRun) {
   EXPECT_THAT(message("[{chief: true}, {chief: true}]"), HasSubstr("second chief"));
   EXPECT_THAT(message("[{host: -oProxyCommand}]"), HasSubstr("must be a host name"));
   EXPECT_THAT(message("[{host: 'a:22'}]"), HasSubstr("'port'"));
+  EXPECT_THAT(message("[a, {servers: 1, data: {train: x}}]"), HasSubstr("this node has none"));
   EXPECT_THAT(message("[{slots: 2}]"), HasSubstr("Did you mean 'workers'?"));
 }
 
