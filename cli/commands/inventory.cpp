@@ -2,6 +2,7 @@
 #include <array>
 
 #include "cli/commands/commands.h"
+#include "cli/console.h"
 #include "core/base/error.h"
 #include "core/plugin/axis.h"
 #include "core/runtime/backends.h"
@@ -22,11 +23,11 @@ std::string describe_values(const trainrun_option& option) {
 }
 
 void describe(const PluginLibrary& library) {
-  fmt::print(
+  console::print(
       "{}: {}\n{}\n\n  size (integer; default the remaining workers)\n      How many workers it spans\n",
       library.strategy.name, or_nothing(library.strategy.summary), library.path.string());
   for (const trainrun_option& option : library.options) {
-    fmt::print("  {} ({})\n      {}\n", option.name, describe_values(option), or_nothing(option.help));
+    console::print("  {} ({})\n      {}\n", option.name, describe_values(option), or_nothing(option.help));
   }
 }
 
@@ -45,9 +46,9 @@ int plugins_command(const Arguments& arguments) {
   }
   for (const auto& [installed, path] : installed_plugins()) {
     try {
-      fmt::print("{:<16} {}\n", installed, or_nothing(PluginLibrary::load(path).strategy.summary));
+      console::print("{:<16} {}\n", installed, or_nothing(PluginLibrary::load(path).strategy.summary));
     } catch (const Error& error) {
-      fmt::print("{:<16} Cannot be loaded: {}.\n", installed, error.what());
+      console::print("{:<16} Cannot be loaded: {}.\n", installed, error.what());
     }
   }
   return 0;
@@ -59,11 +60,11 @@ int devices_command(const Arguments& arguments) {
     try {
       int index = 0;
       for (const DeviceDescription& device : load_backend(backend).devices()) {
-        fmt::print("{} {}: {}, {:.1f} GiB, {}\n", backend, index++, device.name,
-                   static_cast<double>(device.memory_bytes) / (1 << 30), device.details);
+        console::print("{} {}: {}, {:.1f} GiB, {}\n", backend, index++, device.name,
+                       static_cast<double>(device.memory_bytes) / (1 << 30), device.details);
       }
     } catch (const std::runtime_error& error) {
-      fmt::print("{}: none, since {}\n", backend, error.what());
+      console::print("{}: none, since {}\n", backend, error.what());
     }
   }
   return 0;

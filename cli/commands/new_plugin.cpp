@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "cli/commands/commands.h"
+#include "cli/console.h"
 #include "cli/system/process.h"
 #include "core/base/error.h"
 #include "core/io/atomic_file.h"
@@ -95,7 +96,7 @@ int new_plugin_command(const Arguments& arguments) {
   fs::create_directory(name);
   for (const auto& [file, content] : kProjectFiles)
     write_file_atomically(fs::path(name) / filled_in(file, name), filled_in(content, name));
-  fmt::print(
+  console::print(
       "Wrote {0}/{0}.cpp and its project. To build, test and train:\n"
       "  cd {0}\n"
       "  cmake -B build -DCMAKE_PREFIX_PATH={1}\n"

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/console.h"
-
 namespace trainrun {
 namespace {
 
@@ -28,8 +26,13 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 
 }  // namespace
 
-RankLog::RankLog(const std::string& name, const std::filesystem::path& path)
-    : tag_('[' + name + "] "), path_(path), file_(OutputFile::appending(path)) {}
+RankLog::RankLog(const std::string& name, const std::filesystem::path& path, Colours colours)
+    : tag_('[' + name + "] "), path_(path), file_(OutputFile::appending(path, 0600)), colours_(colours) {
+  // A resumed run may have a log that is open to others. Some file systems have no modes to change.
+  using std::filesystem::perms;
+  std::error_code unsupported;
+  std::filesystem::permissions(path, perms::owner_read | perms::owner_write, unsupported);
+}
 
 void RankLog::add(bool is_error, std::string_view bytes) {
   std::string& text = unfinished_[is_error];
@@ -52,13 +55,13 @@ void RankLog::emit(bool is_error, std::size_t size) {
   file_.write(text);
   std::string tagged;
   for (const std::string_view line : split_lines(text)) tagged.append(tag_).append(line) += '\n';
-  console::write_lines(is_error ? console::Stream::kError : console::Stream::kOutput, tagged);
+  console::relay_lines(is_error ? console::Stream::kError : console::Stream::kOutput, tagged, colours_);
   tail_ += text;
   tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
   unfinished_[is_error].erase(0, size);
 }
 
-void RankLog::remark(std::string_view line) { file_.write(std::string(line) + '\n'); }
+void RankLog::remark(std::string_view line) { file_.write(console::printable(line) + '\n'); }
 
 std::string RankLog::last_lines() const {
   const std::vector<std::string_view> lines = split_lines(tail_);

@@ -2,14 +2,18 @@
 
 #include <string>
 
+#include "cli/console.h"
 #include "cli/system/files.h"
 
 namespace trainrun {
 
-// A rank's output: saved as it was written, and shown a whole line at a time behind the rank's name.
+// A rank's output: saved as it was written, and shown a whole line at a time behind the rank's name. It
+// may quote data or secrets from anywhere, so only its owner can read the file.
 class RankLog {
  public:
-  RankLog(const std::string& name, const std::filesystem::path& path);
+  using Colours = console::Colours;
+
+  RankLog(const std::string& name, const std::filesystem::path& path, Colours colours = Colours::kDropped);
 
   void add(bool is_error, std::string_view bytes);
   // Shows what is left of unfinished lines.
@@ -29,6 +33,7 @@ class RankLog {
   std::string tag_;
   std::filesystem::path path_;
   OutputFile file_;
+  Colours colours_;
   std::string unfinished_[2];
   std::string tail_;
 };

@@ -1,7 +1,7 @@
 #include "cli/system/files.h"
 
 #include <fcntl.h>
-#include <glob.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/hash.h"
+#include "core/io/file_pattern.h"
 
 namespace trainrun {
 namespace {
@@ -32,7 +33,7 @@ void collect_files(const fs::path& path, std::vector<fs::path>& ancestors, std::
 
 OutputFile::OutputFile(fs::path path, int mode) : OutputFile(std::move(path), mode, O_TRUNC) {}
 
-OutputFile OutputFile::appending(fs::path path) { return {std::move(path), 0666, O_APPEND}; }
+OutputFile OutputFile::appending(fs::path path, int mode) { return {std::move(path), mode, O_APPEND}; }
 
 OutputFile::OutputFile(fs::path path, int mode, int flags)
     : path_(std::move(path)), file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode)) {
@@ -63,18 +64,23 @@ std::uint64_t hash_file(const fs::path& path) {
 }
 
 std::vector<fs::path> files_named_by(const fs::path& path) {
-  std::vector<fs::path> matches;
-  if (glob_t found{}; fs::exists(path)) {
-    matches = {path};
-  } else if (::glob(path.c_str(), 0, nullptr, &found) == 0) {
-    matches.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-    ::globfree(&found);
-  }
   std::vector<fs::path> files;
   std::vector<fs::path> ancestors;
-  for (const fs::path& match : matches) collect_files(match, ancestors, files);
+  for (const fs::path& match : is_pattern(path) ? matching_paths(fs::absolute(path)) : std::vector{path})
+    collect_files(match, ancestors, files);
   std::ranges::sort(files);
   return files;
+}
+
+bool is_pattern(const fs::path& path) {
+  std::error_code absent;
+  return has_wildcard(path) && !fs::exists(path, absent);
+}
+
+void make_private_folder(const fs::path& folder) {
+  fs::create_directories(folder.parent_path());
+  if (::mkdir(folder.c_str(), S_IRWXU) != 0 && (errno != EEXIST || ::chmod(folder.c_str(), S_IRWXU) != 0))
+    throw Error("cannot make {} a private folder: {}.", folder.string(), std::strerror(errno));
 }
 
 void remove_all_that_start_with(const fs::path& prefix) {

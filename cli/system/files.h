@@ -18,7 +18,7 @@ class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path, int mode = 0666);
   // Keeps what the file holds.
-  static OutputFile appending(std::filesystem::path path);
+  static OutputFile appending(std::filesystem::path path, int mode = 0666);
   void write(std::string_view bytes) const;
 
  private:
@@ -36,6 +36,12 @@ std::uint64_t hash_file(const std::filesystem::path& path);
 // The files that a file, a folder or a pattern stands for, sorted. Folders of version control are passed
 // over.
 std::vector<std::filesystem::path> files_named_by(const std::filesystem::path& path);
+
+// A name that exists as it is written is no pattern.
+bool is_pattern(const std::filesystem::path& path);
+
+// Makes a folder that only its owner can enter, or closes one that exists to all others.
+void make_private_folder(const std::filesystem::path& folder);
 
 // Removes the files and folders whose paths start with `prefix`, as far as it can.
 void remove_all_that_start_with(const std::filesystem::path& prefix);

@@ -14,16 +14,13 @@ namespace fs = std::filesystem;
 void collect(const fs::path& start, fs::path::iterator part, const fs::path::iterator& end,
              std::vector<fs::path>& files) {
   std::error_code absent;
-  if (part == end) {
-    if (!fs::is_directory(start, absent)) files.push_back(start);
-    return;
-  }
+  if (part == end) return files.push_back(start);
   const auto rest = std::next(part);
   if (fs::exists(start / *part, absent)) return collect(start / *part, rest, end, files);
   if (!has_wildcard(*part) || !fs::is_directory(start, absent)) return;
 
   const bool any_depth = *part == "**";
-  if (any_depth) collect(start, rest, end, files);
+  if (any_depth && rest != end) collect(start, rest, end, files);
   for (const fs::directory_entry& entry : visible_entries(start)) {
     if (any_depth && entry.is_directory(absent)) {
       if (!entry.is_symlink(absent)) collect(entry.path(), part, end, files);
@@ -35,10 +32,17 @@ void collect(const fs::path& start, fs::path::iterator part, const fs::path::ite
 
 }  // namespace
 
-std::vector<fs::path> matching_files(const fs::path& pattern) {
+std::vector<fs::path> matching_paths(const fs::path& pattern) {
   std::vector<fs::path> files;
   collect({}, pattern.begin(), pattern.end(), files);
   std::ranges::sort(files, {}, &fs::path::native);
+  return files;
+}
+
+std::vector<fs::path> matching_files(const fs::path& pattern) {
+  std::vector<fs::path> files = matching_paths(pattern);
+  std::error_code absent;
+  std::erase_if(files, [&](const fs::path& path) { return fs::is_directory(path, absent); });
   return files;
 }
 

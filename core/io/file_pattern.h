@@ -10,6 +10,9 @@ namespace trainrun {
 // names.
 std::vector<std::filesystem::path> matching_files(const std::filesystem::path& pattern);
 
+// The same, with the folders that match.
+std::vector<std::filesystem::path> matching_paths(const std::filesystem::path& pattern);
+
 bool has_wildcard(const std::filesystem::path& path);
 
 // What a folder holds, in the byte order of the names and without hidden ones.
