@@ -13,11 +13,24 @@
 #include "cli/agent/rank_group.h"
 #include "cli/system/events.h"
 #include "cli/system/sockets.h"
+#include "core/job/path_variables.h"
 
 namespace trainrun {
 namespace {
 
 constexpr auto kLastWordsPatience = std::chrono::seconds(5);
+
+// The node's `env` comes before the host's own variables, as it does for the ranks.
+void expand_folders(Prepare& request) {
+  const Environment env(request.env.begin(), request.env.end());
+  const auto look_up = [&](const std::string& name) {
+    return env.contains(name) ? env.at(name) : look_up_in_environment(name);
+  };
+  request.workdir = expand_path(request.workdir, "its 'workdir'", look_up);
+  if (request.cache_dir.empty()) return;
+  request.cache_dir = std::filesystem::path(look_up_in_environment("HOME")) /
+                      expand_path(request.cache_dir, "its 'cache_dir'", look_up);
+}
 
 // Answers the launcher until it starts the ranks, and then runs them.
 bool serve(Channel& launcher) {
@@ -34,6 +47,7 @@ bool serve(Channel& launcher) {
     if (!frame) break;
     if (frame->type == Prepare::kType) {
       request = unpack<Prepare>(*frame);
+      expand_folders(request);
       heartbeats.emplace(std::chrono::milliseconds(request.link_timeout_ms) / kHeartbeatsPerTimeout,
                          [&launcher] { launcher.send(pack(Heartbeat{})); });
       Prepared answer;
@@ -46,8 +60,7 @@ bool serve(Channel& launcher) {
     } else if (frame->type == FilePart::kType && cache) {
       cache->receive(unpack<FilePart>(*frame));
     } else if (frame->type == Install::kType && cache) {
-      cache->install();
-      launcher.send(*frame);
+      launcher.send(pack(Install{cache->install()}));
     } else if (frame->type == OpenPort::kType) {
       OpenPort order = unpack<OpenPort>(*frame);
       port = reserve_port({order.first, order.last});

@@ -11,7 +11,10 @@ namespace fs = std::filesystem;
 FileCache::FileCache(Prepare request)
     : request_(std::move(request)),
       objects_(fs::path(request_.cache_dir) / "objects"),
-      scratch_(fs::path(request_.cache_dir) / ("incoming." + random_token())) {}
+      scratch_(fs::path(request_.cache_dir) / ("incoming." + random_token())) {
+  for (const char* folder : {"objects", "inputs", "work", "copies"})
+    make_private_folder(fs::path(request_.cache_dir) / folder);
+}
 
 FileCache::~FileCache() {
   std::error_code ignored;
@@ -42,8 +45,8 @@ Prepared FileCache::survey() const {
 
 void FileCache::receive(const FilePart& part) {
   if (!incoming_) {
-    fs::create_directories(scratch_);
-    incoming_.emplace(scratch_ / "object");
+    make_private_folder(scratch_);
+    incoming_.emplace(scratch_ / "object", 0600);
     received_ = {};
   }
   if (!part.bytes.empty()) {
@@ -62,33 +65,65 @@ void FileCache::receive(const FilePart& part) {
   fs::remove(scratch_ / "object");
 }
 
-void FileCache::install() const {
-  if (!request_.inputs.empty() && !fs::exists(request_.inputs_folder)) {
-    const fs::path draft = scratch_ / "inputs";
-    for (const ShippedFile& file : request_.inputs) {
-      fs::create_directories((draft / file.name).parent_path());
-      fs::create_hard_link(object_path(file), draft / file.name);
-    }
-    fs::create_directories(fs::path(request_.inputs_folder).parent_path());
-    std::error_code error;
-    fs::rename(draft, request_.inputs_folder, error);
-    // Another job may have been quicker.
-    if (!fs::exists(request_.inputs_folder)) {
-      throw Error("cannot make {}: {}.", request_.inputs_folder, error.message());
-    }
+void FileCache::install_inputs() const {
+  if (request_.inputs.empty() || fs::exists(request_.inputs_folder)) return;
+  make_private_folder(scratch_);
+  const fs::path draft = scratch_ / "inputs";
+  for (const ShippedFile& file : request_.inputs) {
+    fs::create_directories((draft / file.name).parent_path());
+    fs::create_hard_link(object_path(file), draft / file.name);
   }
-  // These are copies, since a command may write to them.
-  for (const ShippedFile& file : request_.workdir_files) {
-    const fs::path target = fs::absolute(file.name);
-    if (!fs::is_regular_file(target) || hash_file(target) != file.hash) {
-      const fs::path draft = target.string() + '.' + random_token();
-      fs::create_directories(target.parent_path());
-      fs::copy_file(object_path(file), draft);
-      fs::rename(draft, target);
-    }
-    if (file.executable) fs::permissions(target, fs::perms::owner_exec, fs::perm_options::add);
+  std::error_code error;
+  fs::rename(draft, request_.inputs_folder, error);
+  // Another job may have been quicker.
+  if (!fs::exists(request_.inputs_folder))
+    throw Error("cannot make {}: {}.", request_.inputs_folder, error.message());
+}
+
+// It is a copy and not a link, since a command may write to it.
+void FileCache::install_copy(const ShippedFile& file, std::vector<std::string>& warnings) const {
+  const fs::path target = fs::absolute(file.name);
+  std::optional<ShippedFile> old;
+  if (fs::is_regular_file(target))
+    old = ShippedFile{.hash = hash_file(target), .size = fs::file_size(target)};
+  if (old && old->hash == file.hash) {
+    // On a shared disk this may be the source itself, so it loses only rights that the source lacks.
+    const fs::perms has = fs::status(target).permissions();
+    const auto excess = static_cast<fs::perms>(~file.shared_bits & 077);
+    const fs::perms wanted = (has & ~excess) | (file.executable ? fs::perms::owner_exec : fs::perms::none);
+    if (wanted != has) fs::permissions(target, wanted);
+    return;
   }
+
+  fs::create_directories(target.parent_path());
+  const fs::path draft = target.string() + '.' + random_token();
+  {
+    // The host's groups are not the launcher's, so a file that is not for everyone is for its owner alone.
+    const OutputFile copy(
+        draft, static_cast<int>((file.executable ? 0700 : 0600) | (file.is_private ? 0 : file.shared_bits)));
+    const InputFile object(object_path(file));
+    for (std::uint64_t offset = 0; offset < object.size(); offset += kFileBlockBytes)
+      copy.write(read_block(object, offset));
+  }
+  // A content that was never shipped here may exist nowhere else. Its hash is in the name, so that agents
+  // which share the folder make one backup between them.
+  if (old && !fs::exists(object_path(*old))) {
+    const fs::path backup = fmt::format("{}.{:08x}.orig", target.string(), old->hash >> 32);
+    std::error_code made_by_another;
+    fs::create_hard_link(target, backup, made_by_another);
+    if (!fs::exists(backup)) throw Error("cannot keep a copy of {}, which 'ship' replaces.", target.string());
+    warnings.push_back(fmt::format("'ship' has replaced {}, which is kept as {}.", target.string(),
+                                   backup.filename().string()));
+  }
+  fs::rename(draft, target);
+}
+
+std::vector<std::string> FileCache::install() const {
+  install_inputs();
+  std::vector<std::string> warnings;
+  for (const ShippedFile& file : request_.workdir_files) install_copy(file, warnings);
   fs::remove_all(scratch_);
+  return warnings;
 }
 
 }  // namespace trainrun

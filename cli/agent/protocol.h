@@ -29,7 +29,13 @@ struct ShippedFile {
   std::uint64_t hash = 0;
   std::uint64_t size = 0;
   bool executable = false;
-  static auto fields(auto& m) { return std::tie(m.name, m.hash, m.size, m.executable); }
+  // The permission bits of the group and of others, which a copy in the working directory may have.
+  std::uint32_t shared_bits = 0;
+  // Whether a folder above the source, or its own mode, shuts anyone out.
+  bool is_private = true;
+  static auto fields(auto& m) {
+    return std::tie(m.name, m.hash, m.size, m.executable, m.shared_bits, m.is_private);
+  }
 
   // Its name in a host's cache.
   std::string object() const { return fmt::format("{:016x}-{}", hash, size); }
@@ -37,6 +43,7 @@ struct ShippedFile {
 
 struct Prepare {
   static constexpr std::uint8_t kType = 21;
+  // This and `cache_dir` are as in the job: the host expands their variables.
   std::string workdir;
   // Used without a workdir, if the host has such a folder.
   std::string launch_dir;
@@ -88,7 +95,9 @@ struct FilePart {
 // Puts the files of Prepare in their places. The agent sends it back when they are.
 struct Install {
   static constexpr std::uint8_t kType = 24;
-  static auto fields(auto& /*m*/) { return std::tie(); }
+  // In the answer, what the user should know.
+  std::vector<std::string> warnings;
+  static auto fields(auto& m) { return std::tie(m.warnings); }
 };
 
 // A probe sends the knock; only the intended agent knows the reply, and it gives it to nobody else.

@@ -40,7 +40,7 @@ class Artifacts {
     if (folder_.empty()) return;
     // The extension tells one start of a run from those before, whose agents may have been killed.
     remove_all_that_start_with(fs::path(folder_).replace_extension() += ".");
-    fs::create_directories(folder_);
+    make_private_folder(folder_);
   }
   ~Artifacts() {
     std::error_code ignored;

@@ -5,17 +5,20 @@
 
 #include <algorithm>
 
-#include "cli/agent/preflight.h"
+#include "cli/agent/input_checksum.h"
 #include "cli/console.h"
 #include "cli/launch/addresses.h"
 #include "cli/ssh/bootstrap.h"
 #include "cli/system/files.h"
+#include "core/job/path_variables.h"
 #include "core/runtime/backends.h"
 
 namespace trainrun {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::uint64_t kLeastBytesReadInAMinute = 1 << 30;
 
 // In "python -u train.py", the file that the interpreter needs.
 std::string script_of(const Arguments& command) {
@@ -70,16 +73,24 @@ Cluster::Cluster(const Job& job, Hosts external)
     }
   }
   const auto any_host_is = [&](Host::Kind kind) { return std::ranges::count(hosts_, kind, &Host::kind) > 0; };
-  if (any_host_is(Host::Kind::kSsh)) shipment_ = gather_shipment(job);
+  if (any_host_is(Host::Kind::kSsh)) {
+    shipment_ = gather_shipment(job);
+  } else if (std::ranges::any_of(hosts_, [&](const Host& host) { return receives_ship(host); })) {
+    shipment_.workdir_files = workdir_bundle(job.ship);
+  }
 
   std::vector<std::uint64_t> fingerprints;
+  std::uint64_t bytes = 0;
   for (const Host::Kind kind : {Host::Kind::kSsh, Host::Kind::kExternal}) {
     if (!any_host_is(kind)) continue;
-    for (const std::string& input : host_inputs(kind))
-      fingerprints.push_back(fs::exists(input) || !files_named_by(input).empty() ? fingerprint(input) : 0);
+    for (const std::string& input : host_inputs(kind)) {
+      fingerprints.push_back(fs::exists(input) || !files_named_by(input).empty() ? input_checksum(input) : 0);
+      bytes += input_bytes(input);
+    }
   }
   answers_.resize(hosts_.size());
   for_each_host(hosts_, [&](Host& host) {
+    host.time_to_read = std::chrono::minutes(bytes / kLeastBytesReadInAMinute);
     if (!host.channel) connect(host);
     examine(host, fingerprints);
   });
@@ -118,11 +129,27 @@ std::vector<std::string> Cluster::host_inputs(Host::Kind kind) const {
     if (kind == Host::Kind::kExternal || (kind == Host::Kind::kSsh && !is_shipped(input)))
       paths.push_back(input.path);
   }
+  // Without a workdir, a manager's processes run where they were started, so the files must be there.
+  if (kind == Host::Kind::kExternal &&
+      std::ranges::none_of(hosts_, [&](const Host& host) { return receives_ship(host); }))
+    paths.insert(paths.end(), job_.ship.begin(), job_.ship.end());
   return paths;
+}
+
+bool Cluster::receives_ship(const Host& host) const {
+  return host.kind == Host::Kind::kSsh || (!job_.ship.empty() && !host.node.workdir.empty());
 }
 
 std::string Cluster::inputs_folder(const Host& host) const {
   return fmt::format("{}/inputs/{}", host.cache_dir, shipment_.inputs.key());
+}
+
+// A command may save its results there, so it is not under ~/.cache, which people and programs clear.
+std::string Cluster::folder_for_ship(const Host& host) const {
+  return fmt::format(
+      "{}/work/{}",
+      host.node.cache_dir.empty() ? "~/.local/share/trainrun" : with_literal_dollars(host.cache_dir),
+      shipment_.workdir_files.key());
 }
 
 Prepare Cluster::describe_needs(const Host& host) const {
@@ -136,18 +163,20 @@ Prepare Cluster::describe_needs(const Host& host) const {
       .program = job_.command.empty() ? "" : job_.command[0],
       .host_inputs = host_inputs(host.kind),
       .link_timeout_ms = static_cast<int>(job_.launch.link_timeout.count())};
-  if (host.kind != Host::Kind::kSsh) return request;
+  if (!receives_ship(host)) return request;
 
-  if (!job_.program.empty()) request.program.clear();
-  request.launch_dir = fs::current_path();
-  request.script = script_of(job_.command);
-  request.cache_dir = host.cache_dir;
-  request.inputs_folder = inputs_folder(host);
-  request.inputs = shipment_.inputs.files;
+  request.cache_dir = host.node.cache_dir;
+  if (request.cache_dir.empty()) request.cache_dir = "${XDG_CACHE_HOME:-~/.cache}/trainrun/shipped";
   request.workdir_files = shipment_.workdir_files.files;
-  if (request.workdir.empty() && !request.workdir_files.empty()) {
-    request.workdir = fmt::format("{}/work/{}", host.cache_dir, shipment_.workdir_files.key());
+  if (host.kind == Host::Kind::kSsh) {
+    if (!job_.program.empty()) request.program.clear();
+    request.launch_dir = fs::current_path();
+    request.script = script_of(job_.command);
+    request.cache_dir = with_literal_dollars(host.cache_dir);
+    request.inputs_folder = inputs_folder(host);
+    request.inputs = shipment_.inputs.files;
   }
+  if (request.workdir.empty() && !request.workdir_files.empty()) request.workdir = folder_for_ship(host);
   for (const ShippedFile& file : request.workdir_files) {
     if (request.program.find('/') != std::string::npos &&
         fs::path(request.program).lexically_normal() == file.name)
@@ -185,10 +214,12 @@ int Cluster::report_problems() const {
 
 void Cluster::deliver() {
   for_each_host(hosts_, [&](Host& host) {
-    if (host.kind != Host::Kind::kSsh) return;
+    if (!receives_ship(host)) return;
     const std::vector<std::string>& missing = answers_[&host - hosts_.data()].missing_objects;
     if (!missing.empty())
       console::note(fmt::format("{}: copying {} of the job's files", host.name, missing.size()));
+    if (!job_.command.empty() && !job_.ship.empty() && host.node.workdir.empty())
+      console::note(fmt::format("{}: the command runs in {}", host.name, folder_for_ship(host)));
     for (const std::string& object : missing) {
       const Bundle& bundle =
           shipment_.inputs.sources.contains(object) ? shipment_.inputs : shipment_.workdir_files;
@@ -198,14 +229,16 @@ void Cluster::deliver() {
       }
       host.tell(pack(FilePart{object}));
     }
-    host.ask<Install>(Install{});
+    for (const std::string& warning : host.ask<Install>(Install{}).warnings)
+      console::warning(fmt::format("{}: {}", host.name, warning));
   });
 }
 
 std::string Cluster::job_text(const Host& host) const {
-  const std::string folder = host.kind == Host::Kind::kSsh ? inputs_folder(host) : "";
-  return job_.config.to_yaml(
-      [&](const Config::Input& input) { return (is_shipped(input) ? folder : "") + input.path.string(); });
+  const fs::path folder = host.kind == Host::Kind::kSsh ? inputs_folder(host) : "";
+  return job_.config.to_yaml([&](const Config::Input& input) {
+    return (!folder.empty() && is_shipped(input) ? folder / shipped_path(input) : input.path).string();
+  });
 }
 
 }  // namespace trainrun

@@ -28,6 +28,10 @@ class Cluster {
   Prepare describe_needs(const Host& host) const;
   void examine(Host& host, const std::vector<std::uint64_t>& fingerprints);
   void agree_on_device();
+  // Whether the host gets copies of what `ship` lists.
+  bool receives_ship(const Host& host) const;
+  // The working directory of a node that names none.
+  std::string folder_for_ship(const Host& host) const;
   std::string inputs_folder(const Host& host) const;
   std::vector<std::string> host_inputs(Host::Kind kind) const;
 

@@ -31,7 +31,8 @@ void Host::tell(const Frame& frame) const {
 }
 
 Frame Host::next_answer() const {
-  for (const auto deadline = Clock::now() + kAnswerPatience; Clock::now() < deadline;) {
+  const std::chrono::minutes patience = kAnswerPatience + time_to_read;
+  for (const auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
     std::optional<Frame> frame = channel->receive(link_timeout);
     if (!frame)
       throw Error("{}", channel->ended() ? "its agent ended unexpectedly." : describe_silence(link_timeout));
@@ -39,7 +40,7 @@ Frame Host::next_answer() const {
     if (frame->type != Heartbeat::kType) return std::move(*frame);
   }
   throw Error("its agent has been busy for {} minutes. Check the host's disks and devices.",
-              kAnswerPatience.count());
+              patience.count());
 }
 
 void Host::greet(Clock::duration timeout) {

@@ -28,6 +28,8 @@ struct Host {
   std::shared_ptr<void> carrier;
   std::unique_ptr<Channel> channel;
   Clock::duration link_timeout{};
+  // How much longer than usual an answer may take, since the agent has large inputs to read.
+  std::chrono::minutes time_to_read{};
   Machine machine;
   std::string cache_dir;
   std::vector<Problem> problems;

@@ -6,6 +6,8 @@
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/base/hash.h"
+#include "core/io/file_pattern.h"
+#include "core/io/privacy.h"
 
 namespace trainrun {
 namespace {
@@ -61,15 +63,22 @@ Bundle program_bundle(const Job& job) {
   return Bundle::of(sources);
 }
 
+fs::path tree_of(const Config::Input& input) {
+  return is_pattern(input.path) ? fmt::format("pattern-{:016x}", hash_bytes(input.path.native())) : "";
+}
+
 Bundle inputs_bundle(const Config& job) {
   Sources sources;
   for (const Config::Input& input : job.inputs()) {
     if (!is_shipped(input)) continue;
-    for (const fs::path& file : files_named_by(input.path))
-      sources[file.lexically_normal().relative_path()] = file;
+    const fs::path tree = tree_of(input);
+    for (const fs::path& file : tree.empty() ? files_named_by(input.path) : matching_files(input.path))
+      sources[tree / file.lexically_normal().relative_path()] = file;
   }
   return Bundle::of(sources);
 }
+
+}  // namespace
 
 Bundle workdir_bundle(const std::vector<fs::path>& entries) {
   Sources sources;
@@ -84,10 +93,15 @@ Bundle workdir_bundle(const std::vector<fs::path>& entries) {
       throw InputError("'ship' would give {} and {} the same name.", known->second.string(), file.string());
     }
   }
-  return Bundle::of(sources);
+  Bundle bundle = Bundle::of(sources);
+  for (ShippedFile& file : bundle.files) {
+    const fs::path& source = sources.at(file.name);
+    file.shared_bits = static_cast<std::uint32_t>(fs::status(source).permissions() &
+                                                  (fs::perms::group_all | fs::perms::others_all));
+    file.is_private = privacy_mask({source}, "/") != 0;
+  }
+  return bundle;
 }
-
-}  // namespace
 
 Bundle Bundle::of(const Sources& sources_by_name) {
   Bundle bundle;
@@ -100,13 +114,17 @@ Bundle Bundle::of(const Sources& sources_by_name) {
 
 std::string Bundle::key() const {
   std::string listing;
-  wire::write(listing, files);
+  // Not their modes: a command finds what it has saved for as long as its files are the same.
+  for (const ShippedFile& file : files)
+    listing += fmt::format("{}{}{} {}\n", file.name, '\0', file.object(), file.executable);
   return fmt::format("{:016x}", hash_bytes(listing));
 }
 
 bool is_shipped(const Config::Input& input) {
   return input.written_as_relative || input.path.extension() == ".so";
 }
+
+fs::path shipped_path(const Config::Input& input) { return tree_of(input) / input.path.relative_path(); }
 
 Sources libraries_to_ship(const std::string& ldd_output) {
   Sources libraries;

@@ -29,9 +29,14 @@ struct Shipment {
 };
 
 Shipment gather_shipment(const Job& job);
+Bundle workdir_bundle(const std::vector<std::filesystem::path>& ship);
 
 // Otherwise each host reads it from its own disk.
 bool is_shipped(const Config::Input& input);
+
+// Where a shipped input lies below a host's folder of inputs. A pattern has a tree of its own there, so that
+// it cannot match the files of another input.
+std::filesystem::path shipped_path(const Config::Input& input);
 
 // From the output of ldd, the libraries to ship, by the names that they are loaded under.
 std::map<std::string, std::filesystem::path> libraries_to_ship(const std::string& ldd_output);

@@ -11,6 +11,7 @@
 #include "cli/console.h"
 #include "cli/ssh/transport.h"
 #include "cli/system/process.h"
+#include "core/job/path_variables.h"
 
 namespace trainrun {
 namespace {
@@ -22,13 +23,15 @@ constexpr auto kShellPatience = std::chrono::seconds(30);
 constexpr std::size_t kMaxShellOutput = 1 << 20;
 constexpr std::string_view kFactMark = "trainrun-fact ";
 
+constexpr std::string_view kFactFunction = R"sh(fact() { printf '\ntrainrun-fact %s %s\n' "$1" "$2"; })sh";
+
 // `wanted` is the cache folder or empty, and `objects` are those of the program `key`.
 constexpr std::string_view kSurveyScript = R"sh(
-fact() { printf '\ntrainrun-fact %s %s\n' "$1" "$2"; }
 survey() {
   case $wanted in
     "") cache=${XDG_CACHE_HOME:-$HOME/.cache}/trainrun/shipped ;;
     /*) cache=$wanted ;;
+    "~") cache=$HOME ;;
     *) cache=$HOME/${wanted#"~/"} ;;
   esac
   fact cache "$cache"
@@ -55,7 +58,7 @@ class RemoteShell {
   // Returns what the script reported with `fact`. `last_command` takes over the shell's streams.
   Facts run(const std::string& script, std::string_view last_command = ":") {
     // The shell reads this whole line before it answers, so it takes nothing that is meant for the command.
-    const std::string text = fmt::format("{}\nfact end; {}\n", script, last_command);
+    const std::string text = fmt::format("{}\n{}\nfact end; {}\n", kFactFunction, script, last_command);
     ::send(socket_.get(), text.data(), text.size(), MSG_NOSIGNAL);
     Facts facts;
     while (!facts.contains("end")) {
@@ -93,6 +96,15 @@ class RemoteShell {
 std::string fact(const Facts& facts, const std::string& name) {
   const auto found = facts.find(name);
   return found == facts.end() ? "" : found->second;
+}
+
+// The variables in it are the host's, unless the node's `env` sets them.
+std::string wanted_cache(const TopologyNode& node, RemoteShell& shell) {
+  const Environment env(node.env.begin(), node.env.end());
+  return expand_variables(node.cache_dir, "its 'cache_dir'", [&](const std::string& name) {
+    return env.contains(name) ? env.at(name)
+                              : fact(shell.run(fmt::format(R"sh(fact value "${{{}-}}")sh", name)), "value");
+  });
 }
 
 void check_compatible(const Facts& facts) {
@@ -164,8 +176,8 @@ void start_remote_agent(Host& host, const LaunchSettings& settings, const Bundle
   std::string objects;
   for (const auto& [object, source] : program.sources) objects += object + ' ';
   const Facts facts =
-      shell.run(fmt::format("wanted={} key={} objects={}{}", shell_quoted(host.node.cache_dir), program.key(),
-                            shell_quoted(objects), kSurveyScript));
+      shell.run(fmt::format("wanted={} key={} objects={}{}", shell_quoted(wanted_cache(host.node, shell)),
+                            program.key(), shell_quoted(objects), kSurveyScript));
   host.cache_dir = fact(facts, "cache");
   if (facts.contains("unusable")) {
     throw Error("its cache {} {}. Set the node's 'cache_dir'.", host.cache_dir, fact(facts, "unusable"));

@@ -10,6 +10,7 @@
 
 #include "cli/system/process.h"
 #include "core/base/cores.h"
+#include "kernels/cpu/cpu_accelerator.h"
 
 namespace trainrun {
 namespace {
@@ -57,7 +58,8 @@ Machine describe_this_machine() {
           .cores_id = boot + cores.mask + quota_id,
           .devices_id = boot + environment_variable("CUDA_VISIBLE_DEVICES").value_or(""),
           .cores = cores.count,
-          .interfaces = list_interfaces()};
+          .interfaces = list_interfaces(),
+          .free_memory = cpu_accelerator().open({})->memory_statistics().available};
 }
 
 std::string random_token() {

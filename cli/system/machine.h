@@ -25,8 +25,11 @@ struct Machine {
   std::string devices_id;
   int cores = 1;
   std::vector<NetworkInterface> interfaces;
+  // What a new process could take, in bytes.
+  std::uint64_t free_memory = 0;
   static auto fields(auto& m) {
-    return std::tie(m.hostname, m.network_id, m.memory_id, m.cores_id, m.devices_id, m.cores, m.interfaces);
+    return std::tie(m.hostname, m.network_id, m.memory_id, m.cores_id, m.devices_id, m.cores, m.interfaces,
+                    m.free_memory);
   }
 };
 

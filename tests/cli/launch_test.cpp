@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <fstream>
 
+#include "cli/agent/input_checksum.h"
 #include "cli/agent/preflight.h"
 #include "cli/agent/probe.h"
 #include "cli/launch/external.h"
@@ -68,6 +70,21 @@ TEST(Preflight, OneByteOfALargeInputChangesItsFingerprint) {
   const std::uint64_t before = fingerprint(root.write("data", content));
   content[100'000] = 'b';
   EXPECT_NE(fingerprint(root.write("data", content)), before);
+}
+
+TEST(Preflight, OneBytePastTheFirstGibibyteChangesTheChecksum) {
+  const testing::TempDir root;
+  ::setenv("XDG_CACHE_HOME", root.path().c_str(), 1);
+  const auto file = root.write("data", "");
+  std::filesystem::resize_file(file, (1 << 30) + (1 << 20));
+  const auto written = std::filesystem::last_write_time(file);
+  const std::uint64_t before = input_checksum(file);
+  const std::uint64_t sampled = fingerprint(file);
+  EXPECT_EQ(input_checksum(file), before);
+  std::fstream(file).seekp((1 << 30) + 100'000).put('b');
+  std::filesystem::last_write_time(file, written);
+  ASSERT_EQ(fingerprint(file), sampled);
+  EXPECT_NE(input_checksum(file), before);
 }
 
 TEST(Probe, OnlyTheRightAgentAnswersAndOnlyToTheRightKnock) {
