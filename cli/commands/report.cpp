@@ -5,6 +5,9 @@
 #include "cli/results/chart.h"
 #include "core/base/error.h"
 #include "core/io/atomic_file.h"
+#include "core/io/file.h"
+#include "core/io/privacy.h"
+#include "core/job/config.h"
 
 namespace trainrun {
 namespace {
@@ -50,6 +53,15 @@ std::string cell(std::optional<double> value, int decimals, const char* unit = "
   return value ? fmt::format("<td>{:.{}f}{}", *value, decimals, unit) : "<td>";
 }
 
+// The first release's metrics do not say so, but its job does.
+bool is_language_model(const RunRecord& run) {
+  if (!run.curve("eval.token_accuracy").empty()) return true;
+  const std::filesystem::path job = std::filesystem::path(run.name) / "job.yml";
+  if (!std::filesystem::exists(job)) return false;
+  const std::string type = Config::load({job}, {})["model"]["type"].text_or("");
+  return type == "gpt2" || type == "llama";
+}
+
 std::string table_row(const RunRecord& run, std::size_t index) {
   const auto last = [&](const char* key, double Point::*part, double factor = 1) {
     return run.curve(key).empty() ? std::nullopt : std::optional(factor * run.curve(key).back().*part);
@@ -67,7 +79,8 @@ std::string table_row(const RunRecord& run, std::size_t index) {
       line_sample(index), as_html(run.name), as_html(run.layout), cell(last("step.loss", &Point::x), 0),
       cell(run.figure("samples_per_second"), 1), cell(run.figure("median_step_ms"), 2),
       cell(run.figure("peak_rss_mib"), 0), cell(last("eval.loss", &Point::y), 4),
-      cell(last("eval.accuracy", &Point::y, 100), 2, "%"), shares, run.summary.empty() ? "not finished" : "");
+      cell(last("eval.accuracy", &Point::y, 100), 2, is_language_model(run) ? "% per token" : "%"), shares,
+      run.summary.empty() ? "not finished" : "");
 }
 
 Curve loss_by_time(const RunRecord& run) {
@@ -98,13 +111,29 @@ std::string page_of(const Runs& runs) {
   const auto metric = [](const char* key) {
     return [key](const RunRecord& run) { return thinned(run.curve(key)); };
   };
-  add_chart("Training loss", "step", metric("step.loss"));
-  add_chart("Training loss by time", "seconds spent in steps", loss_by_time);
+  const auto accuracy_of = [](bool language_models) {
+    return [language_models](const RunRecord& run) {
+      return is_language_model(run) == language_models ? thinned(run.curve("eval.accuracy")) : Curve();
+    };
+  };
+  add_chart("Training loss, averaged", "step", metric("step.loss"));
+  add_chart("Training loss by time, averaged", "seconds spent in steps", loss_by_time);
   add_chart("Evaluation loss", "step", metric("eval.loss"));
-  add_chart("Evaluation accuracy", "step", metric("eval.accuracy"));
+  add_chart("Evaluation accuracy", "step", accuracy_of(false));
+  add_chart("Evaluation accuracy per token", "step", accuracy_of(true));
   add_chart("Evaluation AUC", "step", metric("eval.auc"));
   add_chart("Throughput, in steps a second", "step", steps_a_second);
-  return page + "</div><p>Where runs agree, the later curve hides the earlier one.</p></body></html>\n";
+  return page +
+         "</div><p>A point of a long curve is the mean of a stretch of steps. Where runs agree, the later "
+         "curve hides the earlier one.</p></body></html>\n";
+}
+
+void refuse_to_replace_other_page(const std::filesystem::path& page) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(page, absent)) return;
+  const MappedBytes old = InputFile(page).map();
+  if (old.bytes.empty() || old.bytes.find("<title>trainrun report</title>") != std::string_view::npos) return;
+  throw InputError("{} is not a report of trainrun's. Move it, or name another page with -o.", page.string());
 }
 
 }  // namespace
@@ -115,11 +144,16 @@ int report_command(const Arguments& arguments) {
   Options options("trainrun report", "Writes one HTML page with the curves, speed and time shares of runs.");
   options.add("RUN", "FOLDER", folders, "Output folders of jobs, finished or not");
   options.require();
-  options.add("-o,--output", "FILE", output, "The page (report.html); it is replaced if it exists");
+  options.add("-o,--output", "FILE", output, "The page (report.html); an earlier report is replaced");
   if (!options.parse(arguments)) return 0;
   if (!output.ends_with(".html")) throw InputError("--output must end in .html, and is '{}'.", output);
   if (folders.size() > kMostCurves)
     throw InputError("a page shows at most {} runs, not {}. Write several.", kMostCurves, folders.size());
+  refuse_to_replace_other_page(output);
+  std::vector<std::filesystem::path> sources;
+  sources.reserve(folders.size());
+  for (const std::string& folder : folders) sources.emplace_back(folder + "/metrics.jsonl");
+  keep_as_private_as(sources, output);
   write_file_atomically(output, page_of(Runs(folders.begin(), folders.end())));
   console::note(fmt::format("Wrote {}.", output));
   return 0;

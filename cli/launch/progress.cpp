@@ -41,8 +41,11 @@ void Progress::add(const StartReport& start) {
 
 void Progress::add(const StepReport& step) {
   const double fading = std::exp(-step.step_ms / kSmoothingMs);
-  weight_ = weight_ * fading + 1;
-  loss_ = loss_ * fading + step.loss;
+  // A batch without targets has no loss.
+  if (!std::isnan(step.loss)) {
+    weight_ = weight_ * fading + 1;
+    loss_ = loss_ * fading + step.loss;
+  }
   samples_ = samples_ * fading + static_cast<double>(step.samples);
   milliseconds_ = milliseconds_ * fading + step.step_ms;
   last_ = step;
@@ -61,22 +64,22 @@ void Progress::add(const EvalReport& eval) {
   print(line);
 }
 
-std::string Progress::figures() const {
+std::string Progress::figures(std::string_view averaged) const {
   const double rate = milliseconds_ > 0 ? 1000 * samples_ / milliseconds_ : 0;
   // The time so far includes evaluations, as the time to come will.
   const auto done = static_cast<double>(last_.step - first_step_ + 1);
   const double elapsed = std::chrono::duration<double>(Clock::now() - started_).count();
   const double step_seconds = std::max(elapsed / done, done > 1 ? 0 : last_.step_ms / 1000);
-  return fmt::format(
-      "step {}/{}  loss {:.4f}  {} samples/s  {} left", last_.step, plan_.steps, loss_ / weight_,
-      rate < 100 ? fmt::format("{:.1f}", rate) : with_commas(std::llround(rate)),
-      format_duration(step_seconds *
-                      static_cast<double>(std::max<std::int64_t>(0, plan_.steps - last_.step))));
+  const std::string loss = weight_ > 0 ? fmt::format("  loss {:.4f} ({})", loss_ / weight_, averaged) : "";
+  return fmt::format("step {}/{}{}  {} samples/s  {} left", last_.step, plan_.steps, loss,
+                     rate < 100 ? fmt::format("{:.1f}", rate) : with_commas(std::llround(rate)),
+                     format_duration(step_seconds * static_cast<double>(std::max<std::int64_t>(
+                                                        0, plan_.steps - last_.step))));
 }
 
 void Progress::print_step() {
   if (last_.step == last_printed_step_ || console::terminal_width() > 0) return;
-  print(figures());
+  print(figures("running average"));
   last_printed_ = Clock::now();
   last_printed_step_ = last_.step;
 }
@@ -88,12 +91,12 @@ void Progress::refresh() {
     if (Clock::now() - last_printed_ >= kPlainLineInterval) print_step();
     return;
   }
-  constexpr int kRoomForFigures = 68;
+  constexpr int kRoomForFigures = 74;
   const int bar_width = std::min(40, width - kRoomForFigures);
   const double fraction =
       static_cast<double>(last_.step) / static_cast<double>(std::max<std::int64_t>(1, plan_.steps));
   const std::string line = fmt::format("{:3.0f}% {}{}", std::floor(100 * fraction),
-                                       bar_width >= 8 ? bar(fraction, bar_width) : "", figures());
+                                       bar_width >= 6 ? bar(fraction, bar_width) : "", figures("avg"));
   console::set_status_line(line.substr(0, width - 1));
 }
 

@@ -23,7 +23,8 @@ class Progress {
   void refresh();
 
  private:
-  std::string figures() const;
+  // `averaged` follows the loss, to say that it is no single step's.
+  std::string figures(std::string_view averaged) const;
   void print_step();
 
   StartReport plan_;

@@ -28,15 +28,27 @@ Json to_json(const StepReport& step) {
   return json;
 }
 
-Json to_json(const EvalReport& eval) {
+Json to_json(const EvalReport& eval, bool predicts_tokens) {
   Json json;
   json["event"] = "eval";
   json["step"] = eval.step;
   json["loss"] = eval.loss;
   if (eval.accuracy) json["accuracy"] = *eval.accuracy;
+  // The same number, under a name that cannot be taken for a share of whole samples.
+  if (eval.accuracy && predicts_tokens) json["token_accuracy"] = *eval.accuracy;
   if (eval.auc) json["auc"] = *eval.auc;
   json["samples"] = eval.samples;
   return json;
+}
+
+Json shares_of(const TimeSpent& time) {
+  if (time.total() <= 0) return nullptr;
+  const auto share = [&](std::int64_t part) {
+    return std::round(1e4 * static_cast<double>(part) / static_cast<double>(time.total())) / 1e4;
+  };
+  return {{"compute", share(time.computing)},
+          {"communication", share(time.communicating)},
+          {"data", share(time.loading)}};
 }
 
 std::string line_of(const Json& json) {
@@ -96,7 +108,8 @@ void Metrics::record(const std::vector<Report>& reports) {
     lines += line_of(json);
     EventFile::Scalars scalars;
     for (const auto& [name, value] : json.items()) {
-      if (value.is_number_float()) scalars.emplace_back(prefix + name, value.get<float>());
+      if (value.is_number_float() && !std::isnan(value.get<double>()))
+        scalars.emplace_back(prefix + name, value.get<float>());
     }
     events_.add(step, scalars);
   };
@@ -108,7 +121,7 @@ void Metrics::record(const std::vector<Report>& reports) {
       total_ms_ += report.step->step_ms;
       step_ms_.push_back(static_cast<float>(report.step->step_ms));
     } else if (report.eval) {
-      add("eval/", report.eval->step, to_json(*report.eval));
+      add("eval/", report.eval->step, to_json(*report.eval, predicts_tokens_));
       last_eval_ = report.eval;
     }
   }
@@ -126,25 +139,19 @@ void Metrics::write_summary(double peak_rss_mib, int restarts, const TimeSpent& 
   if (total_ms_ == 0 && steps_ > 0 && std::filesystem::exists(folder_ / "summary.json")) {
     if (const Json old = Json::parse(std::ifstream(folder_ / "summary.json"), nullptr, false);
         old.contains("steps") && old["steps"] == steps_)
-      return;
+      summary = old;
   }
-  summary["steps"] = steps_;
-  summary["samples_per_second"] = samples_per_second();
-  summary["median_step_ms"] = to_microseconds(median(step_ms_));
-  summary["peak_rss_mib"] = peak_rss_mib;
-  summary["restarts"] = restarts;
-  summary["time_shares"] = nullptr;
-  if (time.total() > 0) {
-    const auto share = [&](std::int64_t part) {
-      return std::round(1e4 * static_cast<double>(part) / static_cast<double>(time.total())) / 1e4;
-    };
-    summary["time_shares"] = {{"compute", share(time.computing)},
-                              {"communication", share(time.communicating)},
-                              {"data", share(time.loading)}};
+  if (summary.is_null()) {
+    summary["steps"] = steps_;
+    summary["samples_per_second"] = samples_per_second();
+    summary["median_step_ms"] = to_microseconds(median(step_ms_));
+    summary["peak_rss_mib"] = peak_rss_mib;
+    summary["restarts"] = restarts;
+    summary["time_shares"] = shares_of(time);
   }
   summary["eval"] = nullptr;
   if (last_eval_) {
-    summary["eval"] = to_json(*last_eval_);
+    summary["eval"] = to_json(*last_eval_, predicts_tokens_);
     summary["eval"].erase("event");
   }
   write_file_atomically(folder_ / "summary.json", summary.dump(2) + '\n');

@@ -17,6 +17,10 @@ class Metrics {
   void write_summary(double peak_rss_mib, int restarts, const TimeSpent& time);
   double samples_per_second() const;
   std::int64_t steps() const { return steps_; }
+  // The folder has been renamed to this.
+  void follow_folder(std::filesystem::path folder) { folder_ = std::move(folder); }
+  // The summary shows this in place of the last evaluation.
+  void describe_model(const EvalReport& eval) { last_eval_ = eval; }
 
  private:
   void rewind(std::int64_t step);
@@ -29,6 +33,7 @@ class Metrics {
   double total_ms_ = 0;
   std::vector<float> step_ms_;
   std::optional<EvalReport> last_eval_;
+  bool predicts_tokens_ = false;
 };
 
 }  // namespace trainrun

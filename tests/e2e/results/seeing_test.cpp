@@ -164,6 +164,10 @@ TEST_F(Commands, ReportOverlaysRunsAndKeepsNamesAsText) {
               AllOf(HasSubstr("&#60;img src=x onerror=&#39;alert(1)&#39;&#62;&#38;&#34;"),
                     Not(HasSubstr("<img")), HasSubstr("zero on 2 workers"), HasSubstr("Evaluation accuracy"),
                     HasSubstr("not finished"), Not(ContainsRegex("[ ML>-](nan|inf)|https?:"))));
+  EXPECT_EQ(run({"report", "cut", "-o", "page.html"}).status, 0);
+  folder_.write("report.html", "my own");
+  EXPECT_TRUE(fails_with(run({"report", "cut"}), 2, {"not a report of trainrun's"}));
+  fs::remove(folder_ / "report.html");
   folder_.write("cut/metrics.jsonl", "{}\n");
   EXPECT_TRUE(fails_with(run({"report", "cut"}), 2, {"metrics.jsonl:1"}));
   EXPECT_TRUE(fails_with(run({"report", "absent"}), 2, {"absent: has no metrics.jsonl"}));
