@@ -1,12 +1,15 @@
 #include "cli/job.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "cli/console.h"
+#include "cli/idle_keys.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/job/duration.h"
 #include "core/job/hostfile.h"
+#include "core/job/path_variables.h"
 #include "core/train/job_check.h"
 
 namespace trainrun {
@@ -101,7 +104,7 @@ std::chrono::milliseconds read_timeout(const Config& value, std::string_view fal
 }
 
 FaultSettings read_fault_settings(const Config& job) {
-  FaultSettings settings{read_timeout(job["timeout"], "10m"),
+  FaultSettings settings{read_timeout(job["timeout"], FaultSettings::kUsualTimeout),
                          static_cast<int>(job["max_restarts"].integer_or(0, {0, kSize.max}))};
   if (job["min_workers"].present()) {
     settings.min_workers = job["min_workers"].integer(kSize);
@@ -109,6 +112,68 @@ FaultSettings read_fault_settings(const Config& job) {
       job["min_workers"].fail("only acts when the job restarts. Set 'max_restarts' too.");
   }
   return settings;
+}
+
+void select_ranks(const Config& nodes, const JobOptions& options) {
+  if (options.include.empty() && options.exclude.empty()) return;
+  if (!options.include.empty() && !options.exclude.empty())
+    throw InputError("--include and --exclude cannot be combined. Use one of them.");
+  select_hosts(nodes, options.include + options.exclude,
+               options.exclude.empty() ? Selection::kInclude : Selection::kExclude,
+               options.hostfile.empty() ? Slots::kGpus : Slots::kFromHostfile);
+  if (const int workers = read_topology(nodes).workers(); workers > options.workers.value_or(workers))
+    throw InputError("--include names {} slots, and -w is {}. Leave out -w.", workers, *options.workers);
+}
+
+// `shipped` has each path by the way in which a stored job spells it.
+void mark_as_shipped(const Config& value, const std::map<std::string, std::string>& shipped) {
+  if (value.is_scalar()) {
+    const auto found = shipped.find(value.text());
+    if (found == shipped.end()) return;
+    value.set_text(found->second);
+    value.treat_as_relative(found->second);
+  } else if (value.is_list()) {
+    for (const Config& item : value.items()) mark_as_shipped(item, shipped);
+  } else {
+    for (const std::string& key : value.keys()) mark_as_shipped(value[key], shipped);
+  }
+}
+
+void restore_shipped_inputs(const Config& job) {
+  std::map<std::string, std::string> shipped;
+  for (const Config& input : job["launch"]["shipped_inputs"].items()) {
+    shipped.emplace(input.text(), input.text());
+    shipped.emplace(with_literal_dollars(input.text()), input.text());
+  }
+  if (shipped.empty()) return;
+  for (const std::string_view section : training_keys()) mark_as_shipped(job[section], shipped);
+}
+
+void settle_output(const Config& output, const JobOptions& options) {
+  if (!options.resumed_run.empty()) {
+    const bool is_set = std::ranges::any_of(
+        options.overrides, [](const std::string& assignment) { return key_of(assignment) == "output"; });
+    std::error_code absent;
+    if (is_set && !fs::equivalent(expand_path(output.text(), output.where()), options.resumed_run, absent))
+      output.fail(
+          "cannot change under --resume. To go on elsewhere, copy the run there and resume the copy.");
+    return output.set_text(options.resumed_run);
+  }
+  if (!output.present()) return;
+  output.set_text(expand_path(output.text(), output.where()));
+  if (output.text().empty()) output.fail("must name a folder.");
+}
+
+bool links_trainrun(const fs::path& file) {
+  return run_and_capture({"ldd", fs::absolute(file)}).output.find("\tlibtrainrun.so") != std::string::npos;
+}
+
+// As in `nice ./program`, where the program that is run in the end takes the job.
+bool wraps_trainer(const Arguments& command) {
+  return std::any_of(command.begin() + 1, command.end(), [](const std::string& word) {
+    const std::optional<fs::path> file = find_program(word, current_environment());
+    return file && links_trainrun(*file);
+  });
 }
 
 }  // namespace
@@ -139,7 +204,7 @@ void JobOptions::add_to(Options& options) {
   options.add("--hostfile", "FILE", hostfile, "Take the nodes from lines of 'host slots=N'");
   options.add("--include", "HOSTS", include, "Use only these hosts or slots, as in a@b:0,2");
   options.add("--exclude", "HOSTS", exclude, "Leave out these hosts or slots");
-  options.add("-i,--identity", "FILE", identity, "The SSH key for nodes that name none");
+  options.add("-i,--identify,--identity", "FILE", identity, "The SSH key for nodes that name none");
   options.flag("--accept-new-host-keys", accept_new_host_keys,
                "Trust and remember hosts that are not yet known");
 }
@@ -150,18 +215,12 @@ Job load_job(const JobOptions& options) {
   keys.insert(keys.end(),
               {"nodes", "launch", "ship", "output", "checkpoint", "timeout", "max_restarts", "min_workers"});
   config.expect_keys(keys);
-  for (const Config& input : config["launch"]["shipped_inputs"].items()) {
-    for (const std::string_view section : training_keys()) config[section].treat_as_relative(input.text());
-  }
+  restore_shipped_inputs(config);
 
   const Config nodes = config["nodes"];
   if (!options.hostfile.empty()) use_hostfile(nodes, options.hostfile);
   set_rank_counts(nodes, options);
-  if (!options.include.empty() && !options.exclude.empty()) {
-    throw InputError("--include and --exclude cannot be combined. Use one of them.");
-  }
-  if (!options.include.empty()) select_hosts(nodes, options.include, Selection::kInclude);
-  if (!options.exclude.empty()) select_hosts(nodes, options.exclude, Selection::kExclude);
+  select_ranks(nodes, options);
 
   Job job{config,
           read_topology(nodes),
@@ -172,21 +231,25 @@ Job load_job(const JobOptions& options) {
   take_environment(nodes, job.topology);
   job.launch.accept_new_host_keys = options.accept_new_host_keys;
   for (TopologyNode& node : job.topology.nodes) {
-    if (node.identity.empty() && !options.identity.empty()) node.identity = fs::absolute(options.identity);
+    if (node.identity.empty() && !options.identity.empty())
+      node.identity = fs::absolute(expand_path(with_literal_dollars(options.identity), "-i"));
   }
-  if (config["output"].present() && config["output"].text().empty())
-    config["output"].fail("must name a folder.");
+  settle_output(config["output"], options);
   requested_threads(config);
   return job;
 }
 
 void Job::set_command(Arguments words) {
   command = std::move(words);
-  const std::optional<fs::path> file =
-      command.empty() ? std::nullopt : find_program(command[0], current_environment());
-  if (file &&
-      run_and_capture({"ldd", fs::absolute(*file)}).output.find("\tlibtrainrun.so") != std::string::npos)
+  if (command.empty()) return;
+  const std::optional<fs::path> file = find_program(command[0], current_environment());
+  if (file && links_trainrun(*file)) {
     program = fs::absolute(*file);
+    return;
+  }
+  const std::optional<Config> key = key_that_only_trainers_take(*this);
+  if (!key || wraps_trainer(command)) return;
+  key->fail(fmt::format("has no effect on '{}', which is not built on trainrun. Leave it out.", command[0]));
 }
 
 std::optional<int> requested_threads(const Config& job) {

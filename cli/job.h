@@ -23,6 +23,8 @@ struct JobOptions {
   std::string exclude;
   std::string identity;
   bool accept_new_host_keys = false;
+  // The output folder of a run to go on with, which takes the place of the job's `output`.
+  std::string resumed_run;
 
   void add_to(Options& options);
 };
@@ -44,6 +46,8 @@ struct LaunchSettings {
 
 // What to do when a job fails or hangs.
 struct FaultSettings {
+  static constexpr std::string_view kUsualTimeout = "10m";
+
   std::chrono::milliseconds timeout{};
   int max_restarts = 0;
   std::optional<int> min_workers;
@@ -64,6 +68,7 @@ struct Job {
 
   // Whether the ranks are trainers, and not just any command.
   bool trains() const { return command.empty() || !program.empty(); }
+  // Refuses the keys that such a command would not act on.
   void set_command(Arguments words);
 };
 

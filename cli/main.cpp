@@ -39,11 +39,13 @@ int dispatch(const Arguments& arguments) {
   if (first == kTryDeviceOption && arguments.size() == 3)
     return try_device(arguments[1], std::stoi(arguments[2]));
   std::string listing;
+  std::vector<std::string_view> names;
   for (const Subcommand& subcommand : kSubcommands) {
     if (first == subcommand.name) return subcommand.run({arguments.begin() + 1, arguments.end()});
     listing += fmt::format("  {:<12}{}\n", subcommand.name, subcommand.summary);
+    names.push_back(subcommand.name);
   }
-  return run_command(arguments, listing);
+  return run_command(arguments, names, listing);
 }
 
 void prepare_process() {
@@ -54,6 +56,8 @@ void prepare_process() {
   // A job outlives the pager that reads its output, and its children's statuses must not be discarded.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
+  // A write beyond the limit on a file's size then fails like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
   // The launcher keeps a log open for each rank, and Gloo a socket for each peer.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 16));

@@ -8,8 +8,9 @@
 
 namespace trainrun {
 
-// `trainrun` without a subcommand. `subcommands` lists them for the help.
-int run_command(const Arguments& arguments, const std::string& subcommands);
+// `trainrun` without a subcommand. `listing` describes the `subcommands` for the help.
+int run_command(const Arguments& arguments, const std::vector<std::string_view>& subcommands,
+                const std::string& listing);
 
 int check_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);

@@ -1,10 +1,10 @@
 // The commands that use the model of a finished run.
 
 #include <cmath>
-#include <cstdio>
 
 #include "cli/commands/commands.h"
 #include "cli/console.h"
+#include "cli/idle_keys.h"
 #include "cli/system/machine.h"
 #include "core/base/error.h"
 #include "core/inference/generate.h"
@@ -23,7 +23,8 @@ struct RunOptions {
     options.add("--set", "KEY=VALUE", overrides, "Override one key of its job.yml, as in device=cpu");
   }
 
-  FinishedRun open() const {
+  FinishedRun open(RunUse use) const {
+    refuse_idle_overrides(overrides, use);
     FinishedRun run(folder, overrides, describe_this_machine().cores);
     run.warn = console::warning;
     return run;
@@ -48,11 +49,13 @@ int eval_command(const Arguments& arguments) {
   options.footer("Other data:\n  trainrun eval RUN --set 'data.eval={inputs: x.npy, labels: y.npy}'");
   if (!options.parse(arguments)) return 0;
 
-  const EvalReport report = evaluate_run(run.open());
-  console::write_lines(
-      console::Stream::kOutput,
-      fmt::format("{{{}{}{}\"samples\":{}}}\n", json_field("loss", report.loss),
-                  json_field("accuracy", report.accuracy), json_field("auc", report.auc), report.samples));
+  const FinishedRun finished = run.open(RunUse::kEval);
+  const EvalReport report = evaluate_run(finished);
+  const bool predicts_tokens = finished.job.needs().labels == DataNeeds::Labels::next_token;
+  console::print("{{{}{}{}{}\"samples\":{}}}\n", json_field("loss", report.loss),
+                 json_field("accuracy", report.accuracy),
+                 predicts_tokens ? json_field("token_accuracy", report.accuracy) : "",
+                 json_field("auc", report.auc), report.samples);
   return 0;
 }
 
@@ -69,7 +72,7 @@ int predict_command(const Arguments& arguments) {
   options.flag("--probabilities", probabilities, "Turn the scores into probabilities");
   if (!options.parse(arguments)) return 0;
 
-  FinishedRun finished = run.open();
+  FinishedRun finished = run.open(RunUse::kPredict);
   const std::int64_t samples = predict(finished, {input, output, probabilities});
   console::note(fmt::format("Wrote {} for {} sample{}.", output, samples, samples == 1 ? "" : "s"));
   return 0;
@@ -97,13 +100,10 @@ int generate_command(const Arguments& arguments) {
   expect(sampling.top_k >= 0, "--top-k", "at least 1, or 0 for all tokens");
   expect(sampling.top_p > 0 && sampling.top_p <= 1, "--top-p", "above 0 and at most 1");
 
-  FinishedRun finished = run.open();
+  FinishedRun finished = run.open(RunUse::kGenerate);
   sampling.seed = seed.value_or(finished.job.settings.seed);
-  const auto print = [](std::string_view text) {
-    return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
-  };
-  generate(finished, {prompt, max_tokens.value_or(100), sampling}, print);
-  return print("\n") ? 0 : 1;
+  generate(finished, {prompt, max_tokens.value_or(100), sampling}, console::write_result);
+  return console::write_result("\n") ? 0 : 1;
 }
 
 }  // namespace trainrun

@@ -1,6 +1,10 @@
+#include <algorithm>
+
 #include "cli/commands/commands.h"
+#include "cli/console.h"
 #include "cli/launch/external.h"
 #include "cli/launch/launch.h"
+#include "core/job/suggest.h"
 
 namespace trainrun {
 namespace {
@@ -26,8 +30,52 @@ void refuse_mistaken_start(const JobOptions& options, const Arguments& command) 
   }
 }
 
+// What other trainers have subcommands for.
+std::string advice_on(const std::string& word, const std::vector<std::string_view>& subcommands) {
+  if (word == "help" || word == "version") return fmt::format("Did you mean '--{}'?", word);
+  if (word == "resume" || word == "continue") return "Did you mean '--resume RUN'?";
+  if (word == "train" || word == "run" || word == "fit" || word == "start" || word == "launch")
+    return "Training needs none: trainrun -c job.yml.";
+  return suggest(word, subcommands);
+}
+
+// A guessed subcommand must not start a system command of that name.
+void refuse_mistaken_subcommand(const Arguments& arguments, const Arguments& command,
+                                const std::vector<std::string_view>& subcommands) {
+  if (command.empty()) return;
+  const std::string& word = command[0];
+  if (command.size() == arguments.size()) {
+    throw InputError("'{0}' is not a subcommand. {1} To launch a program, write: trainrun -- {0}", word,
+                     advice_on(word, subcommands));
+  }
+  const bool follows_dashes = arguments[arguments.size() - command.size() - 1] == "--";
+  if (!follows_dashes && std::ranges::count(subcommands, word) > 0) {
+    throw InputError(
+        "the subcommand '{0}' must be the first word. To launch a program of that name, write '-- {0}'.",
+        word);
+  }
+}
+
+void refuse_what_a_manager_decides(const ExternalStart& start, const JobOptions& options, const Job& job) {
+  const char* option = options.workers             ? "-w"
+                       : !options.hostfile.empty() ? "--hostfile"
+                       : !options.include.empty()  ? "--include"
+                       : !options.exclude.empty()  ? "--exclude"
+                                                   : nullptr;
+  if (option != nullptr) {
+    throw InputError(
+        "this is one of {} processes started through {}, each of which is one worker. Leave out {}, or start "
+        "only one.",
+        start.size, start.manager, option);
+  }
+  if (job.faults.max_restarts == 0) return;
+  job.config["max_restarts"].fail(
+      fmt::format("cannot be honoured, since the ranks were started through {}. Set it to 0, and have the "
+                  "manager start the job again with --resume.",
+                  start.manager));
+}
+
 void aim_at_run(const Config& job, const fs::path& run) {
-  job["output"].set_text(run.string());
   const Config weights = job["model"]["weights"];
   if (!weights.present()) return;
   const Config original = Config::load({run / "job.yml"}, {})["model"]["weights"];
@@ -41,12 +89,13 @@ void aim_at_run(const Config& job, const fs::path& run) {
 
 }  // namespace
 
-int run_command(const Arguments& arguments, const std::string& subcommands) {
+int run_command(const Arguments& arguments, const std::vector<std::string_view>& subcommands,
+                const std::string& listing) {
   JobOptions job_options;
   LaunchOptions launch_options;
   Arguments command;
   bool overwrite = false;
-  std::string resumed_run;
+  std::string& resumed_run = job_options.resumed_run;
   bool trace = false;
   bool version = false;
   Options options("trainrun", "Trains the job in the given files, or launches a command on its nodes.");
@@ -61,10 +110,10 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
       "Examples:\n  trainrun -c job.yml -w 4 --set optimizer.lr=3e-4\n"
       "  trainrun -c nodes.yml python train.py --epochs 3\n\n"
       "Subcommands, each with its own --help:\n" +
-      subcommands);
+      listing);
   if (!options.parse(arguments)) return 0;
   if (version) {
-    fmt::print("trainrun {}\n", TRAINRUN_VERSION);
+    console::print("trainrun {}\n", TRAINRUN_VERSION);
     return 0;
   }
   if (overwrite) launch_options.earlier = OutputFolder::Earlier::kOverwrite;
@@ -77,25 +126,18 @@ int run_command(const Arguments& arguments, const std::string& subcommands) {
     launch_options.earlier = OutputFolder::Earlier::kResume;
   }
   refuse_mistaken_start(job_options, command);
+  refuse_mistaken_subcommand(arguments, command, subcommands);
 
   const std::optional<ExternalStart> external = detect_external_start(current_environment());
-  if (external && job_options.workers) {
-    throw InputError(
-        "this is one of {} processes started through {}, each of which is one worker. Leave out -w, or start "
-        "only one.",
-        external->size, external->manager);
-  }
-  if (external && external->rank != 0) {
-    // Every process refuses a bad job, rather than wait for a launcher that has done so.
-    load_job(job_options);
-    return serve_external_job(*external);
-  }
-
+  // Every process refuses a bad job, rather than wait for a launcher that has done so.
   Job job = load_job(job_options);
+  if (external) refuse_what_a_manager_decides(*external, job_options, job);
   job.set_command(command);
   if (trace && !job.trains())
     throw InputError("--trace is for training. '{}' is not built on trainrun.", command[0]);
-  if (trace) job.config["train"]["trace"].integer_or(kTracedSteps, kNonNegative);
+  if (const Config steps = job.config["train"]["trace"]; trace && steps.integer_or(0, kNonNegative) == 0)
+    steps.set(std::to_string(kTracedSteps));
+  if (external && external->rank != 0) return serve_external_job(*external);
   if (!resumed_run.empty()) aim_at_run(job.config, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();

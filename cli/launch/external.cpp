@@ -85,31 +85,10 @@ int serve_as_agent(FileDescriptor socket, int rank) {
 
 }  // namespace
 
-void place_job_on(Hosts& hosts, Job& job) {
-  std::map<std::string, int> index_of;
-  std::vector<Config> nodes;
-  // The variables of a job with one node apply to all.
-  const Variables env = job.topology.nodes.size() == 1 ? job.topology.nodes[0].env : Variables();
-  for (Host& host : hosts) {
-    host.name = host.machine.hostname;
-    host.node.env = env;
-    const auto [entry, is_new] = index_of.emplace(host.machine.memory_id, static_cast<int>(nodes.size()));
-    host.node_index = entry->second;
-    if (is_new) {
-      nodes.push_back(Config::parse("{}"));
-      nodes.back()["host"].set_text(is_login_name(host.name) ? host.name : "unnamed");
-    }
-    const Config workers = nodes[host.node_index]["workers"];
-    workers.set(std::to_string(workers.integer_or(0, kNonNegative) + 1));
-  }
-  std::ranges::stable_sort(hosts, {}, &Host::node_index);
-  job.config["nodes"].set_items(nodes);
-  job.topology = read_topology(job.config["nodes"]);
-}
-
 Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_timeout) {
   console::note(
-      fmt::format("Started through {} as the first of {} workers, which take the place of the job's nodes.",
+      fmt::format("Started through {} as the first of {} workers, which take the place of the job's hosts "
+                  "and workers.",
                   start.manager, start.size));
   Hosts hosts;
   hosts.resize(start.size);

@@ -25,7 +25,8 @@ std::optional<ExternalStart> detect_external_start(const Environment& environmen
 
 // In the first process: waits for the others.
 Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_timeout);
-// Replaces the job's nodes with where those processes are. Those that can share memory become one node.
+// Replaces the hosts and workers of the job's nodes with where those processes are, and gives each process
+// the other keys of its node. Throws if a key would be lost.
 void place_job_on(Hosts& hosts, Job& job);
 
 // In every other process. Returns the exit status.

@@ -85,10 +85,11 @@ std::vector<HostLine> read_hostfile(const std::filesystem::path& file) {
   return hosts;
 }
 
+std::string without_user(const std::string& host) { return host.substr(host.rfind('@') + 1); }
+
 std::string host_of(const Config& node) {
   node.expand_shorthand("host");
-  const std::string host = node["host"].text_or("localhost");
-  return host.substr(host.rfind('@') + 1);
+  return without_user(node["host"].text_or("localhost"));
 }
 
 // Each host with its slots; with none, the whole host is meant.
@@ -100,7 +101,8 @@ std::map<std::string, std::set<int>> parse_selection(const std::string& list, st
       for (const std::string& host : split(part, ',')) selection[host];
       continue;
     }
-    for (const std::string& slot : split(part.substr(colon + 1), ',')) {
+    // With the comma, a colon that nothing follows is refused too.
+    for (const std::string& slot : split(part.substr(colon + 1) + ',', ',')) {
       if (slot_number(slot) < 0) throw InputError("{}: '{}' is no slot. Write HOST@HOST:0,1.", option, slot);
       selection[part.substr(0, colon)].insert(slot_number(slot));
     }
@@ -108,60 +110,89 @@ std::map<std::string, std::set<int>> parse_selection(const std::string& list, st
   return selection;
 }
 
-// Returns whether the node still has a rank.
-bool select_slots(const Config& node, const std::set<int>& slots, bool include, std::string_view option) {
-  const TopologyNode before = read_topology_node(node);
-  if (*slots.rbegin() >= before.workers) {
-    throw InputError("{}: {} has {} slots, numbered from 0, and no slot {}.", option, before.host,
-                     before.workers, *slots.rbegin());
-  }
+// The devices that are left of a node's.
+std::vector<int> select_slots(const TopologyNode& node, const std::set<int>& named, Selection selection,
+                              Slots slots, std::string_view option) {
+  const bool include = selection == Selection::kInclude;
+  // The host itself checks that it has these GPUs.
+  if (slots == Slots::kGpus && include) return {named.begin(), named.end()};
+
   std::vector<int> devices;
-  for (int slot = 0; slot < before.workers; ++slot) {
-    if (slots.contains(slot) == include)
-      devices.push_back(slot < std::ssize(before.devices) ? before.devices[slot] : slot);
+  std::set<int> unknown = named;
+  for (int worker = 0; worker < node.workers; ++worker) {
+    const int device = worker < std::ssize(node.devices) ? node.devices[worker] : worker;
+    if ((unknown.erase(slots == Slots::kGpus ? device : worker) > 0) == include) devices.push_back(device);
   }
-  node["workers"].set(std::to_string(devices.size()));
-  node["devices"].set(fmt::format("[{}]", fmt::join(devices, ", ")));
-  return !devices.empty() || before.servers > 0;
+  if (unknown.empty()) return devices;
+  throw InputError(
+      "{}: {} has {} slots, and no slot {}. They are numbered from 0, and {} gives their number.", option,
+      node.host, node.workers, *unknown.begin(),
+      slots == Slots::kGpus ? "-w or the node's 'workers'" : "the host file");
+}
+
+// Leaving out a host is what a host file is for, but not leaving out servers or data, nor what a job says of
+// 'localhost' in place of the hosts that it did not know.
+void refuse_to_drop(const Config& node, const std::filesystem::path& file) {
+  const TopologyNode dropped = read_topology_node(node);
+  const bool is_stand_in = dropped.host == "localhost";
+  for (const auto& [key, matters] :
+       {std::pair("servers", dropped.servers > 0), std::pair("data", !dropped.own_data.empty()),
+        std::pair("env", is_stand_in && node["env"].present()),
+        std::pair("workdir", is_stand_in && !dropped.workdir.empty()),
+        std::pair("devices", is_stand_in && !dropped.devices.empty())}) {
+    if (!matters) continue;
+    node[key].fail(
+        fmt::format("would be lost, since {} gives this node of {} no slots. Give the key to one "
+                    "of the file's hosts, or leave it out.",
+                    file.string(), dropped.host));
+  }
 }
 
 }  // namespace
 
 void use_hostfile(const Config& nodes, const std::filesystem::path& file) {
-  std::map<std::string, Config> listed;
-  for (const Config& node : nodes.items()) listed.emplace(host_of(node), node);
+  std::multimap<std::string, Config> unused;
+  for (const Config& node : nodes.items()) unused.emplace(host_of(node), node);
   std::vector<Config> items;
   for (const HostLine& line : read_hostfile(file)) {
-    const auto known = listed.find(line.host);
-    items.push_back(known != listed.end() ? known->second : Config::parse("{}", file));
-    items.back()["host"].text_or(line.host);
+    const auto [known, end] = unused.equal_range(without_user(line.host));
+    items.push_back(known != end ? known->second : Config::parse("{}", file));
+    if (known == end || line.host != known->first) items.back()["host"].set_text(line.host);
     items.back()["workers"].set(std::to_string(line.slots));
+    if (known != end) unused.erase(known);
   }
+  for (const auto& [host, node] : unused) refuse_to_drop(node, file);
   nodes.set_items(items);
 }
 
-void select_hosts(const Config& nodes, const std::string& list, Selection selection) {
+void select_hosts(const Config& nodes, const std::string& list, Selection selection, Slots slots) {
   const bool include = selection == Selection::kInclude;
   const std::string_view option = include ? "--include" : "--exclude";
   const std::map<std::string, std::set<int>> named = parse_selection(list, option);
-  if (!nodes.present()) nodes.set("[{host: localhost}]");
+  // A node's default number of workers depends on the other nodes, so it is settled while all are there.
+  read_topology(nodes);
 
   std::set<std::string> hosts;
   std::vector<Config> kept;
   for (const Config& node : nodes.items()) {
     const auto entry = named.find(*hosts.insert(host_of(node)).first);
     const bool is_named = entry != named.end();
-    if (is_named && !entry->second.empty() ? select_slots(node, entry->second, include, option)
-                                           : is_named == include) {
-      kept.push_back(node);
+    if (!is_named || entry->second.empty()) {
+      if (is_named == include) kept.push_back(node);
+      continue;
     }
+    const TopologyNode before = read_topology_node(node);
+    const std::vector<int> devices = select_slots(before, entry->second, selection, slots, option);
+    node["workers"].set(std::to_string(devices.size()));
+    node["devices"].set(fmt::format("[{}]", fmt::join(devices, ", ")));
+    if (!devices.empty() || before.servers > 0) kept.push_back(node);
   }
-  for (const auto& [host, slots] : named) {
+  for (const auto& [host, its_slots] : named) {
     if (hosts.contains(host)) continue;
     throw InputError("{}: the job has no host '{}'. {}", option, host,
                      suggest(host, {hosts.begin(), hosts.end()}));
   }
-  if (kept.empty()) throw InputError("{} leaves no host.", option);
+  if (kept.empty()) throw InputError("{} leaves no host. Name fewer, or give the job more workers.", option);
   nodes.set_items(kept);
 }
 

@@ -49,6 +49,13 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"slots", "workers"},
     {"gpus", "workers"},
     {"nproc_per_node", "workers"},
+    {"validate", "check"},
+    {"infer", "predict"},
+    {"inference", "predict"},
+    {"sample", "generate"},
+    {"chat", "generate"},
+    {"gpus", "devices"},
+    {"strategies", "plugins"},
 };
 
 std::string normalised(std::string_view word) {

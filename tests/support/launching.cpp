@@ -31,10 +31,12 @@ Words sorted_lines(const std::string& text) {
   return lines;
 }
 
-Words rank_program(const std::string& part) { return {fs::read_symlink("/proc/self/exe"), "--play", part}; }
+Words rank_program(const std::string& part) {
+  return {"--", fs::read_symlink("/proc/self/exe"), "--play", part};
+}
 
 Words stubborn_command() {
-  return {"sh", "-c", "trap '' TERM INT HUP; setsid sleep 200 & echo pids $$ $! $PPID; exec sleep 200"};
+  return {"--", "sh", "-c", "trap '' TERM INT HUP; setsid sleep 200 & echo pids $$ $! $PPID; exec sleep 200"};
 }
 
 std::vector<RankPids> wait_for_ranks(const Process& launcher, std::size_t count) {

@@ -16,7 +16,8 @@ Words operator+(Words left, const Words& right);
 // Sorted, since ranks write in any order.
 Words sorted_lines(const std::string& text);
 
-// The command line that runs this test program as a rank, which plays a part of e2e/launch/main.cpp.
+// The last arguments of trainrun, which run this test program as a rank, which plays a part of
+// e2e/launch/main.cpp.
 Words rank_program(const std::string& part);
 
 // A command whose every rank starts a grandchild in another session, prints "pids RANK_PID GRANDCHILD_PID

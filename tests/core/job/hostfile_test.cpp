@@ -19,7 +19,7 @@ std::string nodes_from(const std::string& hostfile, const std::string& list = ""
   const Config nodes = Config::parse(job)["nodes"];
   try {
     use_hostfile(nodes, folder.write("hosts", hostfile));
-    if (!list.empty()) select_hosts(nodes, list, selection);
+    if (!list.empty()) select_hosts(nodes, list, selection, Slots::kFromHostfile);
     std::string text;
     for (const TopologyNode& node : read_topology(nodes).nodes) {
       text += fmt::format("{}:{}", node.host, node.workers);
@@ -41,6 +41,13 @@ TEST(Hostfile, ReadsTheFormsOfDeepSpeedOpenMpiAndMpich) {
 TEST(Hostfile, AHostKeepsTheSettingsThatTheJobGivesIt) {
   EXPECT_EQ(nodes_from("a slots=1\nb slots=2", "", {}, "nodes: [{host: b, port: 2222, workers: 8}, c]"),
             "a:1 b:2/2222 ");
+}
+
+TEST(Hostfile, LosesNoKeyOfTheJobs) {
+  EXPECT_EQ(nodes_from("me@b slots=2", "", {}, "nodes: [{host: b, port: 2222}]"), "b:2/2222 ");
+  for (const char* node : {"{host: c, servers: 1}", "{host: c, data: {train: x}}", "{env: {A: 1}}"})
+    EXPECT_THAT(nodes_from("a", "", {}, fmt::format("nodes: [{}]", node)), HasSubstr("would be lost"))
+        << node;
 }
 
 TEST(Hostfile, NamesTheLineThatItCannotRead) {

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <list>
 
+#include "tests/support/jobs.h"
 #include "tests/support/ssh_server.h"
 
 namespace trainrun::testing {
@@ -19,6 +20,13 @@ class ExternalStart : public LaunchTest {
   Process& start(const Words& arguments, Variables variables) {
     variables.emplace("HOME", folder_.path());
     return processes_.emplace_back(trainrun_command(arguments), here(variables));
+  }
+
+  // What the first of two processes ends with.
+  ProcessResult run_two(const Words& arguments) {
+    Process& first = start(arguments, torchrun(0, 2));
+    start(arguments, torchrun(1, 2)).wait();
+    return first.wait();
   }
 
   std::string port_ = std::to_string(free_port());
@@ -49,6 +57,36 @@ TEST_F(ExternalStart, TheSameJobFileTrainsUnderEachManager) {
     EXPECT_THAT(read_text(folder_ / manager / "job.yml"), HasSubstr("workers: 3"));
     EXPECT_TRUE(same_training(folder_ / manager, folder_ / "one"));
   }
+}
+
+TEST_F(ExternalStart, ANodesDataAndServersTrainAsTheyDoWithoutAManager) {
+  write_training_job(folder_);
+  for (const Words& keys :
+       {Words{"--set", "strategy=local_sgd", "--set",
+              "nodes=[localhost, {data: {train: {inputs: eval_x.npy, labels: eval_y.npy}}}]"},
+        Words{"--set", "strategy={name: ps, push_every: 2}", "--set", "nodes={workers: 2, servers: 2}"}}) {
+    const Words job = Words{"-c", "job.yml", "--overwrite"} + keys;
+    ASSERT_EQ(run(job + Words{"--set", "output=alone"}).status, 0);
+    const ProcessResult result = run_two(job + Words{"--set", "output=managed"});
+    ASSERT_EQ(result.status, 0) << result;
+    EXPECT_TRUE(same_training(folder_ / "managed", folder_ / "alone"));
+  }
+  EXPECT_TRUE(std::filesystem::exists(folder_ / "managed/logs/server1.log"));
+}
+
+TEST_F(ExternalStart, ACommandGetsItsNodesFolderFilesAndVariables) {
+  folder_.write("word", "shipped");
+  const ProcessResult result =
+      run_two({"--set", "nodes=[{workdir: ~/a, env: {V: 1}}, {workdir: ~/b, env: {V: 2}}]", "--set",
+               "ship=word", "sh", "-c", "echo $(basename $PWD) $V $(cat word)"});
+  EXPECT_EQ(sorted_lines(result.out), Words({"[rank 0] a 1 shipped", "[rank 1] b 2 shipped"})) << result;
+}
+
+TEST_F(ExternalStart, WhatTheManagerDecidesIsRefused) {
+  folder_.write("hosts", "localhost slots=4");
+  EXPECT_TRUE(fails_with(run_two({"--hostfile", "hosts", "true"}), 2, {"Leave out --hostfile"}));
+  EXPECT_TRUE(fails_with(run_two({"--include", "localhost:0", "true"}), 2, {"Leave out --include"}));
+  EXPECT_TRUE(fails_with(run_two({"--set", "max_restarts=1", "true"}), 2, {"'max_restarts' cannot be"}));
 }
 
 TEST_F(ExternalStart, AProcessWithAnotherSecretIsTurnedAway) {

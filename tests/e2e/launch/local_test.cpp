@@ -65,7 +65,8 @@ TEST_F(LocalLaunch, ShowsABarOnATerminal) {
   const ProcessResult result =
       run_process({"script", "-qec", command, "/dev/null"}, here({{"TERM", "xterm"}, {"SHELL", "/bin/sh"}}));
   EXPECT_THAT(result.out,
-              ::testing::ContainsRegex("\r100% \\[=+\\] step 3/3  loss 0.5000  [0-9,]+ samples/s  0:00 left"))
+              ::testing::ContainsRegex(
+                  "\r100% \\[=+\\] step 3/3  loss 0.5000 \\(avg\\)  [0-9,]+ samples/s  0:00 left"))
       << result;
 }
 
@@ -105,7 +106,8 @@ TEST_F(LocalLaunch, KeepsLinesWholeAndSavesThemByRank) {
 
 TEST_F(LocalLaunch, SharesTheCoresThatItMayUse) {
   const Words on_one_core = {"taskset", "-c", std::to_string(sched_getcpu())};
-  const Words show = {"sh", "-c", "echo $OMP_NUM_THREADS $OMP_WAIT_POLICY $(cut -d' ' -f41 /proc/self/stat)"};
+  const Words show = {"--", "sh", "-c",
+                      "echo $OMP_NUM_THREADS $OMP_WAIT_POLICY $(cut -d' ' -f41 /proc/self/stat)"};
   const auto first_line = [&](const Words& options) {
     const Words clean = {"env", "-u", "OMP_NUM_THREADS", "-u", "OMP_WAIT_POLICY"};
     return sorted_lines(run_process(clean + on_one_core + trainrun_command(options + show)).out).at(0);
@@ -117,7 +119,8 @@ TEST_F(LocalLaunch, SharesTheCoresThatItMayUse) {
 
 TEST_F(LocalLaunch, ChoosesDevicesAmongTheInheritedOnes) {
   const auto visible = [&](const Words& options) {
-    return run(options + Words{"printenv", "CUDA_VISIBLE_DEVICES"}, {{"CUDA_VISIBLE_DEVICES", "4,6,7"}});
+    return run(options + Words{"--", "printenv", "CUDA_VISIBLE_DEVICES"},
+               {{"CUDA_VISIBLE_DEVICES", "4,6,7"}});
   };
   EXPECT_EQ(visible({}).out, "[rank 0] 4,6,7\n");
   EXPECT_EQ(visible({"-w", "1", "--set", "nodes.devices=[2, 0]"}).out, "[rank 0] 7,4\n");
@@ -172,7 +175,7 @@ TEST_F(LocalLaunch, TenJobsRunAtOnceWithFoldersAndPortsOfTheirOwn) {
 }
 
 TEST_F(LocalLaunch, EndsWhatAFinishedRankLeftBehind) {
-  const ProcessResult result = run({"sh", "-c", "setsid sleep 200 & echo $!"});
+  const ProcessResult result = run({"--", "sh", "-c", "setsid sleep 200 & echo $!"});
   EXPECT_EQ(result.status, 0);
   EXPECT_FALSE(is_running(std::stoi(result.out.substr(9))));
 }
