@@ -103,6 +103,11 @@ class CsvFormat {
 
   std::unique_ptr<TableDataset> training_dataset(const Table& table, const RowSelection& rows) const {
     std::unique_ptr<TableDataset> training = dataset(table, rows);
+    if (const auto alike = classes().lookalikes()) {
+      training->add_warning(
+          fmt::format("{}: the labels {} and {} are two classes. If they mean one, spell them alike.",
+                      table->source(), quoted_cell(alike->first), quoted_cell(alike->second)));
+    }
     if (!given_encoding_) {
       if (const auto doubt = expect_vocabulary_of_weights(request_, encoding_->checksum(), training.get()))
         training->add_warning(*doubt);

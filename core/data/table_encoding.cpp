@@ -190,6 +190,16 @@ std::string LabelClasses::objection_to(const std::string& label) const {
   return fmt::format("{}. {}", fault, suggest(label, {trained_.begin(), trained_.end()}));
 }
 
+std::optional<std::pair<std::string, std::string>> LabelClasses::lookalikes() const {
+  if (!positive_.empty()) return std::nullopt;
+  std::map<std::string, std::string> by_spelling;
+  for (const std::string& label : trained_) {
+    const auto [first, is_new] = by_spelling.emplace(bare_spelling(label), label);
+    if (!is_new) return std::pair(first->second, label);
+  }
+  return std::nullopt;
+}
+
 Names LabelClasses::negatives() const {
   Names names = trained_;
   std::erase_if(names, [&](const std::string& name) { return is_positive_.contains(name); });

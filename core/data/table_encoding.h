@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/data/row_selection.h"
@@ -49,6 +50,8 @@ class LabelClasses {
   std::string objection_to(const std::string& label) const;
   // Empty if labels are numbers.
   std::vector<std::string> names() const;
+  // Two classes whose labels differ only in letter case or a final full stop, if there are any.
+  std::optional<std::pair<std::string, std::string>> lookalikes() const;
   // With `positive`, the labels of training that it leaves.
   std::vector<std::string> negatives() const;
 

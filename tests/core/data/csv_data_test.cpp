@@ -186,6 +186,11 @@ TEST_F(CsvData, WarnsOfAnEmptyColumnAndOfSeveralNegativeLabels) {
               ElementsAre(HasSubstr("count as negative: 'low', 'hihg'"), HasSubstr("'age' has no value")));
 }
 
+TEST_F(CsvData, WarnsOfClassesThatLookLikeOne) {
+  EXPECT_THAT(read(std::string(kClean) + "10,cook,Low.\n").train->warnings(),
+              ElementsAre(HasSubstr("the labels 'Low.' and 'low' are two classes")));
+}
+
 TEST_F(CsvData, NothingIsLearntFromTheHeldOutTail) {
   const Data data = read(std::string(kClean) + "50,judge,high\n", ", eval_fraction: 0.2, shuffle: false");
   EXPECT_EQ(rows_of(*data.train), kCleanRows);
