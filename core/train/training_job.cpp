@@ -43,6 +43,7 @@ TrainingJob::TrainingJob(const Config& config, const Topology& topology, const O
     config["optimizer"]["schedule"].fail(
         "follows evaluations, for which asynchronous workers do not wait. Choose another schedule.");
   }
+  if (data.end_token) job.model->stop_generating_at(*data.end_token);
   check_own_data(job);
   if (std::ranges::none_of(parameters, &Parameter::trainable)) {
     config["model"].fail("has nothing to train. Add a layer with weights, or freeze less.");

@@ -14,6 +14,7 @@
 #include "core/io/json_members.h"
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
+#include "core/job/path_variables.h"
 // A plugin exports nothing but its description.
 #include "plugins/ps/protocol.cpp"  // NOLINT(bugprone-suspicious-include)
 
@@ -56,6 +57,13 @@ void parse_json_members(std::string_view text) {
     if (name.size() < 2 || !name.ends_with('"') || value.empty() || value.end() > text.end())
       throw std::logic_error("not a member");
   });
+}
+
+void parse_path(std::string_view text) {
+  const auto value = [](const std::string& name) { return name.size() > 1 ? name : ""; };
+  if (expand_variables(with_literal_dollars(text), "", value) != text)
+    throw std::logic_error("changed by escaping");
+  expand_variables(text, "input", value);
 }
 
 // The input lacks its checksum, which no fuzzer could find.
@@ -113,6 +121,7 @@ bool try_parser(const std::string& name, std::string_view bytes) {
       {"safetensors", parse_safetensors},
       {"json_members", parse_json_members},
       {"manifest", parse_manifest},
+      {"path", parse_path},
       {"wire", parse_wire},
       {"server", parse_server_message}};
   try {
