@@ -46,11 +46,11 @@ TrainingChoice::TrainingChoice(const Config& section) {
   }
 }
 
-std::optional<bool> TrainingChoice::trains(const std::string& name) const {
+std::optional<bool> TrainingChoice::trains(const std::vector<std::string>& names) const {
   const Pattern* best = nullptr;
   const Pattern* rival = nullptr;
   for (const Pattern& pattern : patterns_) {
-    if (!pattern.matches(name)) continue;
+    if (std::ranges::none_of(names, [&](const auto& name) { return pattern.matches(name); })) continue;
     if (best == nullptr || pattern.letters() > best->letters()) {
       best = &pattern;
       rival = nullptr;
@@ -62,7 +62,7 @@ std::optional<bool> TrainingChoice::trains(const std::string& name) const {
   if (rival != nullptr) {
     rival->item.fail(fmt::format(
         "and '{}' in 'model.freeze' both match '{}', equally closely. Name it in full in only one.",
-        best->text, name));
+        best->text, names.front()));
   }
   return best->trains;
 }
@@ -84,14 +84,13 @@ void TrainingChoice::expect_matches(const std::vector<std::string>& names) const
 void apply_training_choice(const Config& section, const Model& model, Graph& graph) {
   const TrainingChoice choice(section);
   const std::optional<std::vector<std::string>> stored_names = model.mixed_tensor_names();
-  const bool freezes_the_rest = !stored_names && choice.lists_only_trained();
   std::vector<std::string> names = stored_names.value_or(std::vector<std::string>());
   std::vector<bool> is_frozen;
   for (Parameter& parameter : graph.parameters) {
     names.push_back(parameter.name);
-    std::optional<bool> trains = choice.trains(parameter.name);
-    if (parameter.role == Parameter::Role::weight) {
-      if (freezes_the_rest && !trains) trains = false;
+    std::optional<bool> trains = choice.trains({parameter.name});
+    if (parameter.role == Parameter::Role::weight && !stored_names) {
+      if (!trains && choice.lists_only_trained()) trains = false;
       parameter.trainable = trains.value_or(parameter.trainable);
     }
     is_frozen.push_back(parameter.role != Parameter::Role::cache && trains == false);

@@ -14,7 +14,8 @@ class TrainingChoice {
   explicit TrainingChoice(const Config& section);
 
   // Nothing if no pattern matches. Of several that do, the one that spells out most of the name decides.
-  std::optional<bool> trains(const std::string& name) const;
+  // The first of `names` is the tensor's own, and any others are those that it had before an export.
+  std::optional<bool> trains(const std::vector<std::string>& names) const;
   // Whether the job has `train` and no `freeze`.
   bool lists_only_trained() const;
   // Refuses a pattern that matches none of `names`.

@@ -36,8 +36,8 @@ class Model {
   virtual std::vector<std::int64_t> end_tokens() const { return {}; }
   // Says which token ended each training text, so that the exported model stops there too.
   virtual void stop_generating_at(std::int64_t /*token*/) {}
-  // For a model whose file mixes parameters with buffers and constants: the names of them all. Such a model
-  // marks what it trains by default, and `model.train` adds to that.
+  // For a model whose file mixes parameters with buffers and constants: the names that `model.freeze` and
+  // `model.train` may match. Such a model applies those keys itself.
   virtual std::optional<std::vector<std::string>> mixed_tensor_names() const { return std::nullopt; }
 };
 

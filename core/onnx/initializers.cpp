@@ -116,8 +116,12 @@ void untie_weights(File& file, const ExporterRecord& record) {
     // One use keeps the tensor itself.
     if (apart.size() == all.size()) apart.erase(apart.begin());
     for (std::size_t index = 0; index < apart.size(); ++index) {
-      std::string copy = name + std::string(kCopyMark) + std::to_string(index + 1);
-      while (file.initializers.contains(copy) || !uses.of(copy).empty()) copy += "_";
+      const std::optional<std::string> lost =
+          is_recorded && !uses.is_statistic(apart[index])
+              ? record.lost_parameter_behind(name, file.nodes[apart[index].node])
+              : std::nullopt;
+      std::string copy = lost.value_or(name) + std::string(kCopyMark) + std::to_string(lost ? 1 : index + 1);
+      while (file.initializers.contains(copy) || copies.contains(copy) || !uses.of(copy).empty()) copy += "_";
       file.nodes[apart[index].node].inputs[apart[index].input] = copy;
       copies[copy] = tensor;
     }

@@ -13,7 +13,7 @@ namespace trainrun::onnx {
 // use its own again: wherever an Identity stands for a weight, all of a shared weight's values are equal, or
 // the record shows that the model had two. Uses that the record shows to be of one tensor stay tied.
 void untie_weights(File& file, const ExporterRecord& record);
-// The initializer of which that made `name` a copy.
+// The tensor after which that has named the copy `name`.
 std::optional<std::string> original_of_copy(const std::string& name);
 
 // Those that look like weights: no scalar, mask or running statistic, and not only subtracted or divided by.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 namespace trainrun::onnx {
 namespace {
@@ -45,11 +46,11 @@ ExporterRecord::ExporterRecord(const File& file) {
     const bool is_parameter = entry.find(is_older ? "InputKind.PARAMETER" : ": PARAMETER") != entry.npos;
     const std::string_view argument =
         is_older ? take_between(entry, "name='", "'").value_or("") : entry.substr(0, entry.find(':'));
-    tensors_.emplace(*name, ModelTensor{std::string(argument), is_parameter});
+    tensors_.emplace(*name, ModelTensor{std::string(*name), std::string(argument), is_parameter});
   }
 
   for (const auto& [name, tensor] : tensors_) {
-    if (tensor.is_parameter) lost_arguments_.insert(tensor.argument);
+    if (tensor.is_parameter) lost_arguments_[tensor.argument] = name;
   }
   for (const auto& [name, list] : file.folded_from) {
     std::vector<std::string>& sources = folded_from_[name];
@@ -88,6 +89,26 @@ bool ExporterRecord::is_argument(const std::string& initializer, const Node& nod
 bool ExporterRecord::reads_lost_parameter(const Node& node) const {
   return std::ranges::any_of(call_arguments(node),
                              [&](const std::string& name) { return lost_arguments_.contains(name); });
+}
+
+std::optional<std::string> ExporterRecord::lost_parameter_behind(const std::string& initializer,
+                                                                 const Node& node) const {
+  std::vector<std::string> lost;
+  for (const std::string& argument : call_arguments(node)) {
+    if (lost_arguments_.contains(argument)) lost.push_back(lost_arguments_.at(argument));
+  }
+  // A layer may have lost both its weight and its bias, each to its like in another layer.
+  const auto last_part = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
+  const std::vector<std::string> sources = source_names(initializer);
+  if (lost.size() > 1 && sources.size() == 1)
+    std::erase_if(lost, [&](const std::string& name) { return last_part(name) != last_part(sources[0]); });
+  return lost.size() == 1 ? std::optional(lost[0]) : std::nullopt;
+}
+
+std::vector<std::string> ExporterRecord::source_names(const std::string& initializer) const {
+  std::vector<std::string> names;
+  for (const ModelTensor* source : sources_of(initializer)) names.push_back(source->name);
+  return names;
 }
 
 std::optional<std::int64_t> recorded_padding_id(const Node& node) {

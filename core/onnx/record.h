@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "core/onnx/file.h"
 
 namespace trainrun::onnx {
@@ -27,9 +25,14 @@ class ExporterRecord {
   bool is_argument(const std::string& initializer, const Node& node) const;
   // Whether that call was given a parameter of which the file has no trace under its own name.
   bool reads_lost_parameter(const Node& node) const;
+  // The name of the one among those that `initializer` stands in for, if that is clear.
+  std::optional<std::string> lost_parameter_behind(const std::string& initializer, const Node& node) const;
+  // The names of the model's tensors that `initializer` is, or was computed from.
+  std::vector<std::string> source_names(const std::string& initializer) const;
 
  private:
   struct ModelTensor {
+    std::string name;
     std::string argument;
     bool is_parameter = false;
   };
@@ -38,7 +41,8 @@ class ExporterRecord {
 
   std::map<std::string, ModelTensor> tensors_;
   std::map<std::string, std::vector<std::string>> folded_from_;
-  std::set<std::string> lost_arguments_;
+  // The names of lost parameters, by what calls name them.
+  std::map<std::string, std::string> lost_arguments_;
 };
 
 // The `padding_idx` of the embedding that became `node`, if the record has one.

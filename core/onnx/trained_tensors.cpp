@@ -26,33 +26,72 @@ std::string pattern_for(std::string_view name) {
   return pattern;
 }
 
+// PyTorch's older exporter calls a weight that it has transposed "onnx::MatMul_7", but names the node after
+// its module, as in "/layers/layers.0/head/MatMul". This gives such weights their names in the model, as in
+// "layers.0.head.weight".
+std::map<std::string, std::string> names_from_scopes(const File& file) {
+  std::map<std::string, std::string> names;
+  for (const Node& node : file.nodes) {
+    if (!node.name.starts_with('/')) continue;
+    std::string path, outer;
+    for (std::size_t start = 1, end = 0; (end = node.name.find('/', start)) != node.name.npos;
+         start = end + 1) {
+      const std::string part = node.name.substr(start, end - start) + ".";
+      path += part.starts_with(outer) && part != outer ? part.substr(outer.size()) : part;
+      outer = part;
+    }
+    for (std::size_t input = 0; input < node.inputs.size() && !path.empty(); ++input) {
+      if (node.inputs[input].starts_with("onnx::"))
+        names.emplace(node.inputs[input], path + (node.op == "Add" || input == 2 ? "bias" : "weight"));
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
 TrainedTensors::TrainedTensors(const Config& section, const File& file, const Import& import)
     : section_(section), file_(file), weights_(find_weights(file)) {
+  const TrainingChoice choice(section);
   if (follows_first_rules(section)) {
     trained_ = weights_;
+    std::erase_if(trained_, [&](const std::string& name) { return choice.trains({name}) == false; });
     return;
   }
-  const TrainingChoice choice(section);
+  const ExporterRecord record(file);
+  const std::map<std::string, std::string> scoped = names_from_scopes(file);
   for (const auto& [name, role] : find_tensor_roles(file, import)) {
-    candidates_.push_back(name);
-    const std::optional<bool> chosen = choice.trains(name);
+    std::vector<std::string> names = record.source_names(name);
+    names.insert(names.begin(), name);
+    if (scoped.contains(name)) names.push_back(scoped.at(name));
+    candidates_.insert(candidates_.end(), names.begin(), names.end());
+    const std::optional<bool> chosen = choice.trains(names);
     if (!chosen && role == TensorRole::unknown) unsettled_.push_back(name);
     if (!chosen.value_or(role == TensorRole::parameter)) continue;
     trained_.insert(name);
-    if (file.initializers.at(name).type == kFloat32) weights_.insert(name);
+    if (file.initializers.at(name).type == kFloat32) {
+      weights_.insert(name);
+    } else {
+      obstacle_ = fmt::format(
+          "the weight '{}' is not float32, so it cannot be trained. Export the model in float32, or "
+          "name it in 'model.freeze'.",
+          name);
+    }
+  }
+  for (const std::string& name : trained_) {
+    for (const std::string& source : record.source_names(name)) {
+      if (source == name || !trained_.contains(source) || choice.trains({name})) continue;
+      obstacle_ = fmt::format(
+          "the exporter has stored the parameter '{}' a second time, as '{}', and training would move "
+          "the two apart. Export the model with optimize=False, or to train them apart, name '{}' in "
+          "'model.train'.",
+          source, name, name);
+    }
   }
 }
 
 void TrainedTensors::expect_settled() const {
-  for (const std::string& name : trained_) {
-    if (weights_.contains(name)) continue;
-    throw InputError(
-        "{}: the weight '{}' is not float32, so it cannot be trained. Export the model in float32, or "
-        "name it in 'model.freeze'.",
-        file_.path.string(), name);
-  }
+  if (!obstacle_.empty()) throw InputError("{}: {}", file_.path.string(), obstacle_);
   if (!unsettled_.empty()) throw InputError("{}", question());
 }
 

@@ -16,8 +16,8 @@ class TrainedTensors {
   bool contains(const std::string& name) const { return trained_.contains(name); }
   // What the job's patterns may name, besides the graph's parameters.
   const std::vector<std::string>& candidates() const { return candidates_; }
-  // Refuses to guess: throws, with the lines to add to the job, if neither the file nor the job says for a
-  // tensor.
+  // Throws if a tensor cannot be trained as the model would train it. Where neither the file nor the job says
+  // whether to train one, it asks, with the lines to add to the job.
   void expect_settled() const;
 
  private:
@@ -27,6 +27,8 @@ class TrainedTensors {
   const File& file_;
   std::set<std::string> weights_, trained_;
   std::vector<std::string> candidates_, unsettled_;
+  // Why the file cannot be trained as the job asks, if it cannot.
+  std::string obstacle_;
 };
 
 }  // namespace trainrun::onnx

@@ -73,6 +73,11 @@ TEST(OnnxImport, UntiesWeightsThatTheExporterMerged) {
   EXPECT_THAT(trained_names(import_model(file, images(), "untie: false")), ElementsAre("w", "zeros"));
 }
 
+TEST(OnnxImport, RefusesATieThatTheExporterHasCut) {
+  EXPECT_THAT(importing(fixture("tied_head.onnx"), sentences()),
+              refuses("'tokens.weight' a second time", "optimize=False"));
+}
+
 TEST(OnnxImport, ImagesStayChannelsLastAndWeightsStartLayers) {
   const Graph graph = import_model(fixture("resnet.onnx"), images());
   EXPECT_EQ(std::ranges::count(graph.nodes, "permute", &Node::op), 1);

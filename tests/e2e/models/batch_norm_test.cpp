@@ -37,15 +37,15 @@ TEST_F(BatchNorm, APipelineByItselfComputesWhatOneProcessDoes) {
   EXPECT_THAT(staged.process.err, HasSubstr("Batch norm needs the whole batch"));
 }
 
-// The 25 samples leave one for the third step.
+// The 47 samples leave one for the third step.
 TEST_F(BatchNorm, ALastBatchOfOneSampleTrainsOnTheRunningStatistics) {
-  const JobResult before = run({"train.batch_size=12", "train.steps=2"});
-  const JobResult after = run({"train.batch_size=12", "train.steps=3"});
+  const JobResult before = run({"train.batch_size=23", "train.steps=2"});
+  const JobResult after = run({"train.batch_size=23", "train.steps=3"});
   ASSERT_EQ(after.process.status, 0) << after.process;
   for (const std::string name : {"1.running_mean", "1.running_var"})
     EXPECT_EQ(after.weights.at(name), before.weights.at(name));
   EXPECT_NE(after.weights.at("0.weight"), before.weights.at("0.weight"));
-  EXPECT_TRUE(matches(run({"train.batch_size=12", "train.steps=3", on_nodes({2})}), after));
+  EXPECT_TRUE(matches(run({"train.batch_size=23", "train.steps=3", on_nodes({2})}), after));
 }
 
 // With its first statistics and no epsilon to speak of, a frozen batch norm is the identity, as a dropout of

@@ -40,6 +40,21 @@ TEST(OnnxTrainedTensors, TheJobOverridesTheRecord) {
     EXPECT_NE(written.weights.at(name), start.weights.at(name));
 }
 
+// The exporters have transposed and renamed the weights of `first` and `second`, and one of them has merged
+// the two.
+TEST(OnnxTrainedTensors, PatternsMatchTheNamesInTheModel) {
+  OnnxJob plain("mixed_unoptimized"), optimized("mixed"), folded("mixed_folded");
+  for (const std::string layer : {"first", "second.weight"}) {
+    const std::string freeze = "model.freeze=[" + layer + "]";
+    const JobResult result = optimized.run({freeze});
+    EXPECT_LT(relative_error(result.grad_norms, plain.run({freeze}).grad_norms), 1e-5) << result.process;
+  }
+  const Tensors start = folded.run({"model.train=['*']", "train.steps=0"}).weights;
+  const JobResult trained = folded.run({"model.freeze=['*']", "model.train=[second]"});
+  const auto is_changed = [&](const auto& entry) { return entry.second != start.at(entry.first); };
+  EXPECT_EQ(std::ranges::count_if(trained.weights, is_changed), 2) << trained.process;
+}
+
 TEST(OnnxTrainedTensors, WithoutARecordItAsksWithLinesToPaste) {
   OnnxJob job("mixed_traced");
   EXPECT_TRUE(fails_with(job.run({"model.freeze=[head]"}).process, 2,

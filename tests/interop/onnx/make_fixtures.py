@@ -57,7 +57,9 @@ for name, options in {"mixed": models.DYNAMIC, "mixed_unoptimized": models.DYNAM
     losses[name] = export(name, copy.deepcopy(mixed), data["sentences"], options)
 # This exporter keeps no record, and with it no padding_idx.
 mixed.tokens.padding_idx = None
-losses["mixed_traced"] = export("mixed_traced", mixed, data["sentences"], for_training)
+losses["mixed_traced"] = export("mixed_traced", copy.deepcopy(mixed), data["sentences"], for_training)
+export("mixed_folded", models.disturbed(mixed), data["sentences"], models.TRACED_DYNAMIC)
+export("tied_head", models.TiedHead(), data["sentences"], models.DYNAMIC)
 (folder / "losses.json").write_text(json.dumps(losses, indent=1) + "\n")
 
 

@@ -139,6 +139,15 @@ class Mixed(nn.Module):
         return self.head((x / self.spread).mean(1)) * self.temperature
 
 
+class TiedHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(VOCABULARY, 6)
+
+    def forward(self, ids):
+        return (self.tokens(ids) @ self.tokens.weight.T).mean(1)
+
+
 def disturbed(model):
     """As after some training: no weight is all zeros or all ones, which exporters leave out."""
     with torch.no_grad():
