@@ -32,6 +32,8 @@ class Model {
   virtual void write_trained(const std::filesystem::path& /*folder*/) const {}
   // Says what labels the loss takes, before anything is built.
   virtual void prepare_for(DataNeeds::Labels /*labels*/) {}
+  // What the user should know about how the model was read, in a line that starts with a newline.
+  virtual std::string remark() const { return {}; }
   // The tokens that end a generated text.
   virtual std::vector<std::int64_t> end_tokens() const { return {}; }
   // Says which token ended each training text, so that the exported model stops there too.

@@ -142,6 +142,18 @@ class OnnxModel final : public Model {
     return trained_->candidates();
   }
 
+  std::string remark() const override {
+    std::set<std::string> restored;
+    for (const auto& entry : file_.initializers) restored.insert(original_of_copy(entry.first).value_or(""));
+    std::vector<std::string> lost = ExporterRecord(file_).lost_parameters();
+    std::erase_if(lost, [&](const std::string& name) { return restored.contains(name); });
+    if (lost.empty()) return {};
+    return fmt::format(
+        "\nThe exporter has left out the parameter '{}'{}. To train all that the model has, export it with "
+        "optimize=False.",
+        lost.front(), lost.size() > 1 ? fmt::format(" and {} more", lost.size() - 1) : "");
+  }
+
   std::optional<std::string> parameter_for(const std::string& stored_name) const override {
     return unless_batch_count(stored_name);
   }

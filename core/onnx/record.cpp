@@ -111,6 +111,12 @@ std::vector<std::string> ExporterRecord::source_names(const std::string& initial
   return names;
 }
 
+std::vector<std::string> ExporterRecord::lost_parameters() const {
+  std::vector<std::string> names;
+  for (const auto& entry : lost_arguments_) names.push_back(entry.second);
+  return names;
+}
+
 std::optional<std::int64_t> recorded_padding_id(const Node& node) {
   std::string_view call = node.exported_call;
   // The arguments are the table, the ids and then padding_idx, which is -1 or absent if there is none.

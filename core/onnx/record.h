@@ -29,6 +29,8 @@ class ExporterRecord {
   std::optional<std::string> lost_parameter_behind(const std::string& initializer, const Node& node) const;
   // The names of the model's tensors that `initializer` is, or was computed from.
   std::vector<std::string> source_names(const std::string& initializer) const;
+  // The parameters of which the file has no trace under their own names.
+  std::vector<std::string> lost_parameters() const;
 
  private:
   struct ModelTensor {

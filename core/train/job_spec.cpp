@@ -61,6 +61,7 @@ JobSpec::JobSpec(const Config& job, Topology nodes, std::shared_ptr<Model> own_m
       optimizer(job["optimizer"], settings.clip_grad_norm),
       axes(read_axes(job["strategy"], topology)) {
   model->prepare_for(loss.labels());
+  defaults_remark += model->remark();
   for (Axis& axis : axes) axis.seed = settings.seed;
 }
 

@@ -58,7 +58,8 @@ struct JobSpec {
   Config config;
   Topology topology;
   std::shared_ptr<Model> model;
-  // Names the defaults that a pretrained model has brought, in a line that starts with a newline.
+  // What the model has settled unasked, such as the defaults for fine-tuning. Each line starts with a
+  // newline.
   std::string defaults_remark;
   TrainSettings settings;
   Loss loss;

@@ -78,6 +78,15 @@ TEST(OnnxImport, RefusesATieThatTheExporterHasCut) {
               refuses("'tokens.weight' a second time", "optimize=False"));
 }
 
+TEST(OnnxImport, NamesAParameterThatTheExporterLeftOut) {
+  const auto remark = [](const std::string& name) {
+    return read_model(Config::parse(fmt::format("{{type: onnx, from: '{}'}}", fixture(name).string())))
+        ->remark();
+  };
+  EXPECT_THAT(remark("tied_head.onnx"), ::testing::HasSubstr("left out the parameter 'unused'"));
+  EXPECT_EQ(remark("mixed.onnx"), "");
+}
+
 TEST(OnnxImport, ImagesStayChannelsLastAndWeightsStartLayers) {
   const Graph graph = import_model(fixture("resnet.onnx"), images());
   EXPECT_EQ(std::ranges::count(graph.nodes, "permute", &Node::op), 1);

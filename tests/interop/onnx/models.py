@@ -143,6 +143,7 @@ class TiedHead(nn.Module):
     def __init__(self):
         super().__init__()
         self.tokens = nn.Embedding(VOCABULARY, 6)
+        self.unused = nn.Parameter(torch.ones(1))
 
     def forward(self, ids):
         return (self.tokens(ids) @ self.tokens.weight.T).mean(1)
