@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "cli/agent/agent.h"
+#include "cli/agent/input_checksum.h"
 #include "cli/system/files.h"
 #include "core/base/hash.h"
 
@@ -132,7 +133,7 @@ Environment prepare_host(const Prepare& request, Prepared& answer) {
   check_command(request, environment, answer.problems);
   for (const std::string& input : request.host_inputs) {
     try {
-      answer.fingerprints.emplace_back(fingerprint(input));
+      answer.fingerprints.emplace_back(input_checksum(input));
     } catch (const std::exception& error) {
       answer.fingerprints.emplace_back();
       answer.problems.push_back(

@@ -1,10 +1,42 @@
+#include <algorithm>
+#include <map>
+
 #include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "cli/launch/cluster.h"
 #include "cli/launch/output_folder.h"
+#include "core/plan/job_plan.h"
 #include "core/train/job_check.h"
 
 namespace trainrun {
+namespace {
+
+// A rank checks the same when it starts. Another host's GPU is known only then.
+void check_memory(const Job& job, const Hosts& hosts) {
+  const JobPlan plan = plan_job(job.config, job.topology, {});
+  if (!plan.is_on_cpu) {
+    if (!plan.free_bytes || !all_workers_are_here(job.topology)) return;
+    for (std::size_t rank = 0; rank < plan.ranks.size(); ++rank)
+      expect_room(plan.ranks[rank].memory, *plan.free_bytes, job.config, fmt::format("rank {}", rank));
+    return;
+  }
+  // Several nodes may be one machine.
+  std::map<std::string, MemoryDemand> demands;
+  const std::vector<int> node_of_rank = job.topology.node_of_rank();
+  for (const Host& host : hosts) {
+    const auto ranks = std::ranges::equal_range(node_of_rank, host.node_index);
+    for (auto rank = ranks.begin(); rank != ranks.end(); ++rank)
+      demands[host.machine.memory_id] += plan.ranks[rank - node_of_rank.begin()].memory;
+  }
+  for (const Host& host : hosts) {
+    const auto demand = demands.extract(host.machine.memory_id);
+    if (!demand) continue;
+    const std::string warning = expect_room(demand.mapped(), host.machine.free_memory, job.config, host.name);
+    if (!warning.empty()) console::warning(warning);
+  }
+}
+
+}  // namespace
 
 int check_command(const Arguments& arguments) {
   JobOptions job_options;
@@ -27,12 +59,14 @@ int check_command(const Arguments& arguments) {
       status = 2;
     }
   };
+  bool can_train = false;
   // A file that holds only nodes is checked as a topology.
   if (command.empty() && (job.config["model"].present() || job.config["data"].present())) {
     examine([&] {
       const bool is_local = all_workers_are_here(job.topology);
       const CheckedJob checked = check_training_job(job.config, job.topology, is_local);
       console::write_lines(console::Stream::kOutput, checked.description + '\n');
+      can_train = true;
       OutputFolder::check_space(job, checked.checkpoint_bytes);
     });
   }
@@ -51,6 +85,7 @@ int check_command(const Arguments& arguments) {
   const int host_status = cluster.report_problems();
   if (host_status == 0 && !cluster.device_remark().empty())
     console::write_lines(console::Stream::kOutput, cluster.device_remark() + '\n');
+  if (host_status == 0 && can_train) examine([&] { check_memory(job, cluster.hosts()); });
   return status != 0 ? status : host_status;
 }
 

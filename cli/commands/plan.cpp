@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.h"
+#include "cli/console.h"
 #include "cli/job.h"
 #include "core/base/error.h"
 #include "core/plan/job_plan.h"
@@ -49,15 +50,15 @@ void print_table(const std::vector<Row>& rows) {
   }
   for (const Row& row : rows) {
     for (std::size_t column = 0; column + 1 < row.size(); ++column)
-      fmt::print("{:>{}}  ", row[column], widths[column]);
-    fmt::print("{}\n", row.back());
+      console::print("{:>{}}  ", row[column], widths[column]);
+    console::print("{}\n", row.back());
   }
 }
 
 void print_text(const JobPlan& plan) {
   Row layout;
   std::vector<Row> rows{
-      {"rank", "host", "position", "weights", "gradients", "optimiser", "activations", "total"}};
+      {"rank", "host", "position", "weights", "gradients", "optimiser", "activations", "copies", "total"}};
   for (const auto& [name, size] : plan.axes) {
     layout.push_back(fmt::format("{} {}", name, size));
     rows[0].push_back("sent:" + name);
@@ -65,28 +66,31 @@ void print_text(const JobPlan& plan) {
   rows[0].emplace_back("layers");
   for (const RankSummary& rank : plan.ranks) {
     Row row{std::to_string(rows.size() - 1), rank.host, fmt::format("{}", fmt::join(rank.position, ","))};
-    const MemoryNeeds& memory = rank.memory;
+    const MemoryNeeds& memory = rank.memory.device;
     for (const std::size_t bytes :
-         {memory.weights, memory.gradients, memory.optimizer, memory.activations, memory.total()}) {
+         {memory.weights, memory.gradients, memory.optimizer, memory.activations,
+          rank.memory.save_copy + rank.memory.best_copy, rank.memory.total(plan.is_on_cpu)}) {
       row.push_back(mebibytes(static_cast<double>(bytes)));
     }
     for (const double bytes : rank.bytes_sent) row.push_back(mebibytes(bytes));
     row.push_back(describe_layers(rank.layers));
     rows.push_back(std::move(row));
   }
-  fmt::print(
+  console::print(
       "Parameters: {}. Layout: {}. Micro-batches in a step: {}.\nMemory, and what a rank sends in a step, in "
       "MiB:\n\n",
       plan.parameters, fmt::join(layout, " x "), plan.micro_batches);
   print_table(rows);
+  if (!plan.is_on_cpu)
+    console::print("\nThe copies are in the host's memory, and the total is the device's.\n");
   if (!plan.timeline) return;
-  fmt::print(
+  console::print(
       "\nBubble: {:.1f}% of a step. F forward, B backward, I and W its halves; odd micro-batches in lower "
       "case.\n",
       100 * plan.timeline->bubble());
   int stage = 0;
   for (const std::string& row : plan.timeline->picture(kPictureWidth))
-    fmt::print("{:>4}  {}\n", stage++, row);
+    console::print("{:>4}  {}\n", stage++, row);
 }
 
 void print_json(const JobPlan& plan) {
@@ -94,7 +98,7 @@ void print_json(const JobPlan& plan) {
   Json all{{"parameters", plan.parameters}, {"micro_batches", plan.micro_batches}};
   for (const auto& [name, size] : plan.axes) all["axes"].push_back({{"name", name}, {"size", size}});
   for (const RankSummary& rank : plan.ranks) {
-    const MemoryNeeds& memory = rank.memory;
+    const MemoryNeeds& memory = rank.memory.device;
     Json entry{{"rank", all["ranks"].size()},
                {"host", rank.host},
                {"position", rank.position},
@@ -103,7 +107,9 @@ void print_json(const JobPlan& plan) {
                  {"gradients", memory.gradients},
                  {"optimizer", memory.optimizer},
                  {"activations", memory.activations},
-                 {"total", memory.total()}}}};
+                 {"save_copy", rank.memory.save_copy},
+                 {"best_copy", rank.memory.best_copy},
+                 {"total", rank.memory.total(plan.is_on_cpu)}}}};
     for (const auto& layer : rank.layers) entry["layers"].push_back(layer.second);
     for (const double bytes : rank.bytes_sent) entry["bytes_sent"].push_back(std::llround(bytes));
     all["ranks"].push_back(std::move(entry));
@@ -111,7 +117,7 @@ void print_json(const JobPlan& plan) {
   if (plan.timeline)
     all["schedule"] = {{"bubble", plan.timeline->bubble()},
                        {"picture", plan.timeline->picture(kPictureWidth)}};
-  fmt::print("{}\n", all.dump(2));
+  console::print("{}\n", all.dump(2));
 }
 
 }  // namespace

@@ -25,11 +25,9 @@ std::string CheckpointCopy::folder_on(const Host& host, const fs::path& run) {
   return host.cache_dir + "/copies/" + name_among_runs(run);
 }
 
-CheckpointCopy::CheckpointCopy(Hosts& hosts, const fs::path& run)
-    : host_(keeper_among(hosts)), run_(fs::absolute(run)) {}
-
 void CheckpointCopy::begin(const fs::path& checkpoint) {
   if (host_ == nullptr || !files_.empty()) return;
+  run_ = checkpoint.parent_path().parent_path();
   for (const fs::path& source : {run_ / "job.yml", run_ / "metrics.jsonl", checkpoint}) {
     for (const fs::path& file : files_named_by(source)) files_.emplace_back(file);
   }

@@ -14,7 +14,7 @@ std::string name_among_runs(const std::filesystem::path& run);
 // checkpoint, so that losing any one of them loses nothing.
 class CheckpointCopy {
  public:
-  CheckpointCopy(Hosts& hosts, const std::filesystem::path& run);
+  explicit CheckpointCopy(Hosts& hosts) : host_(keeper_among(hosts)) {}
 
   // Does nothing while an earlier copy is on its way, so that one gets there however slow the link is.
   void begin(const std::filesystem::path& checkpoint);

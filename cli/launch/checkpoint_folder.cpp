@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "cli/console.h"
 #include "cli/system/files.h"
 #include "cli/system/machine.h"
-#include "core/checkpoint/link.h"
 #include "core/io/atomic_file.h"
 
 namespace trainrun {
@@ -56,35 +56,22 @@ void CheckpointFolder::tidy(std::int64_t step) const {
 
 // It loses its name first, so that a half-removed checkpoint never looks like a damaged one.
 void CheckpointFolder::remove(std::int64_t step) const {
-  fs::rename(of_step(step), unfinished_checkpoint(path_, step));
-  fs::remove_all(unfinished_checkpoint(path_, step));
+  if (!fs::exists(of_step(step))) return;
+  const fs::path doomed = unfinished_checkpoint(path_, step) += "-removal";
+  fs::remove_all(doomed);
+  fs::rename(of_step(step), doomed);
+  fs::remove_all(doomed);
 }
 
 void CheckpointFolder::remove_all() const {
   for (const std::int64_t step : steps()) remove(step);
-  tidy(0);
 }
 
-void CheckpointFolder::publish(const Manifest& manifest, const CheckpointSettings& settings) const {
+void CheckpointFolder::publish(const Manifest& manifest) const {
   const fs::path gathered = unfinished_checkpoint(path_, manifest.step);
   write_file_atomically(gathered / kManifestFile, manifest.to_json());
   fs::rename(gathered, of_step(manifest.step));
   flush_to_disk(path_);
-
-  const auto is_best = [&](std::int64_t step) {
-    try {
-      return CheckpointReader(of_step(step)).manifest().best;
-    } catch (const DamageError&) {
-      return false;
-    }
-  };
-  bool wants_best = settings.keep_best;
-  std::int64_t newer = 0;
-  for (const std::int64_t step : steps()) {
-    const bool best = wants_best && is_best(step);
-    wants_best &= !best;
-    if (++newer > settings.keep && !best) remove(step);
-  }
 }
 
 void CheckpointFolder::check_space(std::uint64_t bytes, const CheckpointSettings& settings) const {
@@ -103,6 +90,39 @@ void CheckpointFolder::check_space(std::uint64_t bytes, const CheckpointSettings
       describe_this_machine().hostname, existing.string(), mebibytes(free), mebibytes(bytes), at_most);
   if (free < bytes) throw InputError("{}", problem);
   console::warning(problem);
+}
+
+CheckpointRetention::CheckpointRetention(const CheckpointFolder& folder, const CheckpointSettings& settings)
+    : settings_(settings) {
+  const auto is_best = [&](std::int64_t step) {
+    try {
+      return CheckpointReader(folder.of_step(step)).manifest().best;
+    } catch (const DamageError&) {
+      return false;
+    }
+  };
+  for (const std::int64_t step : folder.steps()) {
+    recent_.push_front(step);
+    if (settings.keep_best && !best_ && is_best(step)) best_ = step;
+  }
+}
+
+std::vector<std::int64_t> CheckpointRetention::add(const Manifest& manifest) {
+  std::vector<std::int64_t> unwanted;
+  recent_.push_back(manifest.step);
+  if (settings_.keep_best && manifest.best) {
+    best_ = manifest.step;
+    if (const std::optional<std::int64_t> outdone = std::exchange(spared_, std::nullopt))
+      unwanted.push_back(*outdone);
+  }
+  for (; std::ssize(recent_) > settings_.keep; recent_.pop_front()) {
+    if (recent_.front() == best_) {
+      spared_ = best_;
+    } else {
+      unwanted.push_back(recent_.front());
+    }
+  }
+  return unwanted;
 }
 
 }  // namespace trainrun

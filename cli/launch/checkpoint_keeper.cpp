@@ -13,37 +13,46 @@ namespace trainrun {
 
 namespace fs = std::filesystem;
 
+// No checkpoint comes after it, so none is set aside.
+constexpr std::int64_t kEndOfAllSteps = std::numeric_limits<std::int64_t>::max();
+
 CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vector<PlacedRank>& ranks,
                                    const Attempt& attempt)
     : job_(job),
       hosts_(hosts),
       ranks_(ranks),
-      folder_(attempt.output.path()),
+      output_(attempt.output),
       resumed_(attempt.resumed.get()),
       files_(attempt.files),
-      copy_(hosts, attempt.output.path()),
+      copy_(hosts),
       saving_workers_(job.trains() && is_asynchronous(job.config, job.topology) ? 1
                                                                                 : job.topology.workers()) {
   if (resumed_ != nullptr) saved_step_ = resumed_->manifest().step;
-  folder_.tidy(saved_step_);
+  output_.checkpoints().tidy(output_.holds_other_run() ? kEndOfAllSteps : saved_step_);
 }
 
 CheckpointKeeper::~CheckpointKeeper() {
   relayed_.clear();
-  folder_.tidy(std::numeric_limits<std::int64_t>::max());
+  try {
+    output_.checkpoints().tidy(kEndOfAllSteps);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a folder that is gone needs no tidying.
+  }
 }
 
 CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
   const bool is_here = hosts_[ranks_[rank].host].kind == Host::Kind::kLocal;
-  CheckpointAssignment result{is_here ? folder_.path().string() : ""};
+  CheckpointAssignment result{is_here ? fs::absolute(output_.path()).string() : ""};
   if (resumed_ == nullptr) return result;
   const Manifest& whole = resumed_->manifest();
   Manifest manifest{whole.step, whole.eval_losses, whole.best, whole.layout};
+  manifest.best_weights = whole.best_weights;
+  manifest.evaluation_checksum = whole.evaluation_checksum;
+  manifest.evaluation_changes = whole.evaluation_changes;
   // The launcher cannot tell whether a program still trains the same model.
   if (!job_.command.empty()) manifest.identity = whole.identity;
   if (rank < std::ssize(whole.shards)) manifest.shards = {whole.shards[rank]};
   result.resumed_manifest = manifest.to_json();
-  if (is_here) result.resumed_folder = folder_.of_step(manifest.step);
+  if (is_here) result.resumed_folder = output_.checkpoints().of_step(manifest.step);
   return result;
 }
 
@@ -52,7 +61,7 @@ bool CheckpointKeeper::handle(int rank, const Frame& frame) {
     hear_step(unpack<Held>(frame).step);
   } else if (frame.type == ShardPart::kType) {
     const ShardPart part = unpack<ShardPart>(frame);
-    relayed_.try_emplace(rank, folder_.path(), rank).first->second.append(part.step, part.bytes);
+    relayed_.try_emplace(rank, output_.held(), rank).first->second.append(part.step, part.bytes);
   } else if (frame.type == ShardDone::kType) {
     gather(rank, unpack<ShardDone>(frame));
   } else if (frame.type == StateRequest::kType && resumed_ != nullptr) {
@@ -121,16 +130,20 @@ void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
   Manifest manifest = std::move(gathering.parts.extract(0).mapped());
   for (auto& [rank, part] : gathering.parts) manifest.shards.push_back(std::move(part.shards.at(0)));
   manifest.identity.insert(files_.begin(), files_.end());
+  output_.take_over();
+  const CheckpointFolder folder = output_.checkpoints();
   try {
     if (!gathering.failure.empty()) throw std::runtime_error(gathering.failure);
     // Rank 0's reports up to this step came before its shard.
-    flush_to_disk(folder_.path().parent_path() / "metrics.jsonl");
-    folder_.publish(manifest, job_.checkpoint);
+    flush_to_disk(output_.path() / "metrics.jsonl");
+    if (!retention_) retention_.emplace(folder, job_.checkpoint);
+    folder.publish(manifest);
     saved_step_ = step;
-    copy_.begin(folder_.of_step(step));
+    for (const std::int64_t unwanted : retention_->add(manifest)) folder.remove(unwanted);
+    copy_.begin(folder.of_step(step));
   } catch (const std::runtime_error& error) {
     std::error_code ignored;
-    fs::remove_all(unfinished_checkpoint(folder_.path(), step), ignored);
+    fs::remove_all(unfinished_checkpoint(output_.checkpoints().path(), step), ignored);
     console::warning(
         fmt::format("cannot save step {} on {}: {} {}", step, describe_this_machine().hostname, error.what(),
                     saved_step_ > 0 ? fmt::format("The checkpoint of step {} stays.", saved_step_)

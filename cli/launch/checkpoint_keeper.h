@@ -55,10 +55,12 @@ class CheckpointKeeper {
   const Job& job_;
   Hosts& hosts_;
   const std::vector<PlacedRank>& ranks_;
-  const CheckpointFolder folder_;
+  OutputFolder& output_;
   CheckpointReader* resumed_;
   const JobIdentity& files_;
   CheckpointCopy copy_;
+  // From the first save on, by when the folder holds no other run.
+  std::optional<CheckpointRetention> retention_;
 
   // The first so many workers save a shard, as do all servers.
   int saving_workers_;

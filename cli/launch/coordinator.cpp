@@ -1,5 +1,8 @@
 #include "cli/launch/coordinator.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "cli/console.h"
 
 namespace trainrun {
@@ -14,14 +17,15 @@ Coordinator::Coordinator(const Job& job, Cluster& cluster, const std::vector<Pla
       attempt_(attempt),
       output_(attempt.output),
       pulse_interval_(pulse_interval),
-      checkpoints_(job, cluster.hosts(), ranks, attempt) {
+      checkpoints_(job, cluster.hosts(), ranks, attempt),
+      id_(fmt::format("{}.{}", name_among_runs(output_.path()), random_token())) {
   if (!attempt.quiet) progress_.emplace();
 }
 
 std::string Coordinator::remote_artifact_folder(std::size_t host) const {
   const Host& first = cluster_.hosts()[ranks_[0].host];
   return host == ranks_[0].host && first.kind == Host::Kind::kSsh
-             ? fmt::format("{}/results.{}.{}", first.cache_dir, name_among_runs(output_.path()), id_)
+             ? fmt::format("{}/results.{}", first.cache_dir, id_)
              : "";
 }
 
@@ -71,23 +75,52 @@ void Coordinator::handle(int rank, const Frame& frame) {
       waiting_.emplace(key, rank);
     }
   } else if (frame.type == TracePart::kType) {
-    if (!trace_) trace_.emplace(output_.path(), started_);
-    const std::string name =
-        fmt::format("{} ({})", ranks_[rank].name(), cluster_.hosts()[ranks_[rank].host].name);
-    TracePart part = unpack<TracePart>(frame);
-    ranks_[rank].is_server ? trace_->add_server(rank, name, std::move(part.spans))
-                           : trace_->add(rank, name, part.spans);
+    trace(rank, unpack<TracePart>(frame));
+  } else if (frame.type == Delivered::kType) {
+    take_over_folder();
+    if (metrics_) metrics_->describe_model(unpack<Delivered>(frame).eval);
   } else if (!checkpoints_.handle(rank, frame)) {
     record(unpack<Reports>(frame));
   }
 }
 
-void Coordinator::record(const Reports& batch) {
+void Coordinator::trace(int rank, TracePart part) {
+  if (output_.holds_other_run()) {
+    early_traces_.emplace_back(rank, std::move(part));
+    return;
+  }
+  if (!trace_) trace_.emplace(output_.path(), started_);
+  const std::string name =
+      fmt::format("{} ({})", ranks_[rank].name(), cluster_.hosts()[ranks_[rank].host].name);
+  if (ranks_[rank].is_server) {
+    trace_->add_server(rank, name, std::move(part.spans));
+  } else {
+    trace_->add(rank, name, part.spans);
+  }
+}
+
+void Coordinator::take_over_folder() {
+  output_.take_over();
+  if (!early_reports_.empty()) store(std::exchange(early_reports_, {}));
+  for (auto& [rank, part] : std::exchange(early_traces_, {})) trace(rank, std::move(part));
+}
+
+void Coordinator::store(const std::vector<Report>& reports) {
   if (!metrics_) {
     metrics_.emplace(output_.path(), checkpoints_.saved_step());
     checkpoints_.begin();
   }
-  metrics_->record(batch.reports);
+  metrics_->record(reports);
+}
+
+void Coordinator::record(const Reports& batch) {
+  if (std::ranges::any_of(batch.reports, [](const Report& report) { return report.step.has_value(); }))
+    take_over_folder();
+  if (output_.holds_other_run()) {
+    early_reports_.insert(early_reports_.end(), batch.reports.begin(), batch.reports.end());
+  } else {
+    store(batch.reports);
+  }
   if (!progress_) return;
   for (const Report& report : batch.reports) {
     if (report.start) progress_->add(*report.start);
@@ -112,10 +145,17 @@ void Coordinator::receive_artifact(const FilePart& part) {
 
 void Coordinator::finish(double peak_rss_mib, const TimeSpent& time) {
   progress_.reset();
+  take_over_folder();
+  if (metrics_) {
+    // The summary is a result like any other. A finished run that is resumed takes its figures from the old
+    // one.
+    std::error_code absent;
+    fs::copy_file(output_.path() / "summary.json", output_.staging() / "summary.json", absent);
+    metrics_->follow_folder(output_.staging());
+    metrics_->write_summary(peak_rss_mib, attempt_.restarts + restarts_, time);
+  }
   output_.publish();
-  if (!metrics_) return;
-  metrics_->write_summary(peak_rss_mib, attempt_.restarts + restarts_, time);
-  if (attempt_.quiet) return;
+  if (!metrics_ || attempt_.quiet) return;
   if (attempt_.resumed && attempt_.resumed->manifest().step == metrics_->steps()) {
     return console::note("No step was left to take. The results are in " + output_.path().string());
   }

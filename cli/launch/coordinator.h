@@ -34,20 +34,27 @@ class Coordinator {
   void send(int rank, const Frame& frame) const;
   void admit(int rank, const Join& join) const;
   void record(const Reports& batch);
+  void store(const std::vector<Report>& reports);
+  void trace(int rank, TracePart part);
+  void take_over_folder();
 
   const Job& job_;
   Cluster& cluster_;
   const std::vector<PlacedRank>& ranks_;
   const Attempt& attempt_;
-  const OutputFolder& output_;
+  OutputFolder& output_;
   const std::chrono::milliseconds pulse_interval_;
   CheckpointKeeper checkpoints_;
-  const std::string id_ = random_token();
+  // Tells this start of the run from every other in the cache of a host.
+  const std::string id_;
   const Clock::time_point started_ = Clock::now();
 
   int restarts_ = 0;
   std::map<std::string, std::string> store_;
   std::multimap<std::string, int> waiting_;
+  // What has come while the folder holds the run that the job overwrites.
+  std::vector<Report> early_reports_;
+  std::vector<std::pair<int, TracePart>> early_traces_;
   // A launched command that never reports gets no metrics.
   std::optional<Metrics> metrics_;
   std::optional<Progress> progress_;

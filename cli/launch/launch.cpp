@@ -4,17 +4,22 @@
 
 #include "cli/agent/preflight.h"
 #include "cli/console.h"
+#include "cli/launch/base_files.h"
 #include "cli/launch/checkpoint_copy.h"
 #include "cli/launch/checkpoint_folder.h"
 #include "cli/launch/restart.h"
 #include "cli/launch/supervisor.h"
 #include "core/base/hash.h"
 #include "core/checkpoint/identity.h"
+#include "core/checkpoint/stored_job.h"
+#include "core/io/privacy.h"
 #include "core/measure/collectives.h"
 #include "core/train/job_check.h"
 
 namespace trainrun {
 namespace {
+
+constexpr const char* kFilesChecksum = "the training files' checksum";
 
 std::string count_of(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -33,7 +38,7 @@ std::string describe_command(const Job& job) {
   return text;
 }
 
-CheckedJob check_job(const Job& job, bool devices_are_here) {
+CheckedJob check_job(const Job& job, bool devices_are_here, bool is_resumed) {
   if (is_measurement(job.config)) return {check_device(job.config, job.topology, devices_are_here)};
   if (!job.program.empty()) check_program_job(job.config, job.topology, devices_are_here);
   if (!job.command.empty()) return {describe_command(job)};
@@ -41,7 +46,7 @@ CheckedJob check_job(const Job& job, bool devices_are_here) {
     job.config.fail(
         "has no 'model' and no 'data'. Add a file that has them with another -c, or a command to launch.");
   }
-  return check_training_job(job.config, job.topology, devices_are_here);
+  return check_training_job(job.config, job.topology, devices_are_here, is_resumed);
 }
 
 // The ranks only sample the data. This reads it, once.
@@ -50,7 +55,7 @@ JobIdentity identify_files(const Job& job) {
   std::string hashes;
   for (const Config::Input& input : job.config["data"]["train"].inputs())
     hashes += fmt::format("{:016x}", fingerprint(input.path));
-  return {{"the training files' checksum", fmt::format("{:016x}", hash_bytes(hashes))}};
+  return {{kFilesChecksum, fmt::format("{:016x}", hash_bytes(hashes))}};
 }
 
 // The checkpoint of `run` that the job can go on from; null if the run never saved one.
@@ -61,7 +66,15 @@ std::unique_ptr<CheckpointReader> find_checkpoint(const std::filesystem::path& r
   if (!found) return nullptr;
   const Manifest& manifest = found->manifest();
   if (job.command.empty()) {
-    expect_same_job(manifest.identity, checked.identity, folder.of_step(manifest.step));
+    JobIdentity saved = manifest.identity;
+    // The first release took ** for * in this checksum alone. The data's fingerprint covers all its files.
+    const auto has_any_depth = [](const Config::Input& input) {
+      return input.path.native().find("**") != std::string::npos;
+    };
+    if (is_of_first_release(saved) &&
+        std::ranges::any_of(job.config["data"]["train"].inputs(), has_any_depth))
+      saved.erase(kFilesChecksum);
+    expect_same_job(saved, checked.identity, folder.of_step(manifest.step));
     if (manifest.step > checked.steps) {
       job.config["train"].fail(
           fmt::format("ends at step {}, and the run has already taken {}. Make it longer.", checked.steps,
@@ -75,6 +88,39 @@ std::unique_ptr<CheckpointReader> find_checkpoint(const std::filesystem::path& r
     }
   }
   return found;
+}
+
+// A run that stopped before its first checkpoint starts again.
+std::unique_ptr<CheckpointReader> find_resumed_checkpoint(const CheckedJob& checked, const Job& job) {
+  const std::filesystem::path run = job.config["output"].text();
+  std::unique_ptr<CheckpointReader> found = find_checkpoint(run, checked, job);
+  if (found) return found;
+  if (std::filesystem::exists(run / "summary.json")) {
+    throw InputError(
+        "{0} has finished, and has no checkpoint. To train its model further: trainrun -c {0}/job.yml --set "
+        "model.weights={0}/model.safetensors --set output=ANOTHER",
+        run.string());
+  }
+  console::note(fmt::format("{} has no checkpoint, so it starts from the beginning.", run.string()));
+  return nullptr;
+}
+
+// All that the job writes is derived from its data and from the model that it starts from.
+void keep_results_private(const Config& job) {
+  std::vector<std::filesystem::path> sources;
+  for (const char* section : {"data", "model"}) {
+    for (const Config::Input& input : job[section].inputs()) sources.push_back(input.path);
+  }
+  keep_as_private_as(sources, job["output"].present() ? job["output"].text() : "runs");
+}
+
+void say_what_is_left(const OutputFolder& output) {
+  const std::string run = output.path().string();
+  if (output.holds_other_run()) {
+    console::note(fmt::format("The job took no step, so the earlier run in {} is as it was.", run));
+  } else if (const std::vector<std::int64_t> steps = output.checkpoints().steps(); !steps.empty()) {
+    console::note(fmt::format("To go on from step {}: trainrun --resume {}", steps.front(), run));
+  }
 }
 
 void announce_start(const std::string& description, Cluster& cluster, const Job& job,
@@ -91,7 +137,7 @@ void announce_start(const std::string& description, Cluster& cluster, const Job&
 }
 
 int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster, Attempt attempt) {
-  const CheckpointFolder checkpoints(attempt.output.path());
+  const OutputFolder& output = attempt.output;
   Ending earlier;
   while (true) {
     attempt.output.clear_staging();
@@ -103,19 +149,19 @@ int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster,
     earlier = ending;
     if (ending.is_worth_retrying && !recurs && attempt.restarts < job.faults.max_restarts) {
       console::note(fmt::format("Restart {} of at most {}.", ++attempt.restarts, job.faults.max_restarts));
-      cluster = reassemble(job, checked);
+      const bool is_resumed = !output.holds_other_run() && output.checkpoints().holds_any();
+      if (is_resumed && job.command.empty())
+        fall_back_on_base_files(job.config, load_stored_job(output.path()), output.path());
+      cluster = reassemble(job, checked, is_resumed);
     }
     if (!cluster) {
-      if (ending.status != 0 && checkpoints.holds_any()) {
-        console::note(fmt::format("To go on from step {}: trainrun --resume {}", checkpoints.steps().front(),
-                                  attempt.output.path().string()));
-      }
+      if (ending.status != 0) say_what_is_left(output);
       return ending.status;
     }
-    attempt.resumed = find_checkpoint(attempt.output.path(), checked, job);
+    if (!output.holds_other_run()) attempt.resumed = find_checkpoint(output.path(), checked, job);
     if (!attempt.resumed && ending.saved_step > 0) {
       throw Error("the checkpoint of step {} is gone from {}. Put it back, and go on with --resume.",
-                  ending.saved_step, checkpoints.path().string());
+                  ending.saved_step, output.checkpoints().path().string());
     }
     if (attempt.resumed)
       console::note(fmt::format("Going on from step {}.", attempt.resumed->manifest().step));
@@ -125,30 +171,22 @@ int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster,
 }  // namespace
 
 int launch(Job job, const LaunchOptions& options, Hosts external) {
-  if (!external.empty() && std::exchange(job.faults.max_restarts, 0) > 0) {
-    console::warning(
-        "'max_restarts' does nothing where a cluster manager starts the ranks. Have it start the job again "
-        "with --resume.");
-  }
-  CheckedJob checked = check_job(job, all_workers_are_here(job.topology, external));
+  const bool resumes = options.earlier == OutputFolder::Earlier::kResume;
+  CheckedJob checked = check_job(job, all_workers_are_here(job.topology, external),
+                                 resumes && CheckpointFolder(job.config["output"].text()).holds_any());
+  keep_results_private(job.config);
   OutputFolder::check(job, options.earlier);
   OutputFolder::check_space(job, checked.checkpoint_bytes);
   const JobIdentity files = identify_files(job);
   checked.identity.insert(files.begin(), files.end());
-  std::unique_ptr<CheckpointReader> resumed;
-  if (options.earlier == OutputFolder::Earlier::kResume) {
-    const std::string run = job.config["output"].text();
-    resumed = find_checkpoint(run, checked, job);
-    if (!resumed)
-      throw InputError("{0} has no checkpoint. To start again: trainrun -c {0}/job.yml --overwrite", run);
-  }
+  std::unique_ptr<CheckpointReader> resumed = resumes ? find_resumed_checkpoint(checked, job) : nullptr;
 
   auto cluster = std::make_unique<Cluster>(job, std::move(external));
   if (const int status = cluster->report_problems()) return status;
   cluster->deliver();
   if (const int status = cluster->report_problems()) return status;
 
-  const OutputFolder output(job, options.earlier, options.label);
+  OutputFolder output(job, checked, options.earlier, options.label);
   Attempt attempt{output, std::move(resumed), files, 0, options.quiet};
   if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
   return run_attempts(job, checked, std::move(cluster), std::move(attempt));

@@ -1,7 +1,7 @@
 #include "cli/launch/output_folder.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,12 +11,13 @@
 #include <set>
 
 #include "cli/console.h"
-#include "cli/launch/checkpoint_folder.h"
+#include "cli/launch/base_files.h"
 #include "cli/results/event_file.h"
 #include "cli/results/trace_file.h"
 #include "cli/system/files.h"
-#include "cli/system/process.h"
+#include "core/checkpoint/stored_job.h"
 #include "core/io/atomic_file.h"
+#include "core/job/path_variables.h"
 
 namespace trainrun {
 namespace {
@@ -27,17 +28,10 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMark = "# Written by trainrun: the merged job, with every default filled in.";
 constexpr const char* kStaging = ".unfinished";
 
-fs::path named_folder(const Config& output) {
-  const std::string text = output.text();
-  const std::optional<std::string> home = environment_variable("HOME");
-  return home && text.starts_with("~/") ? *home + text.substr(1) : text;
-}
-
-// The files in `folder` that have the names of a run's.
-std::vector<fs::path> run_files(const fs::path& folder) {
+// The files that a run writes as it goes, which are ours by their names.
+std::vector<fs::path> running_records(const fs::path& folder) {
   std::vector<fs::path> files;
-  for (const char* name : {"model.safetensors", "model.onnx", "model.onnx.data", "summary.json",
-                           "metrics.jsonl", "data_warnings.txt", kTraceFile}) {
+  for (const char* name : {"metrics.jsonl", kTraceFile}) {
     if (fs::exists(folder / name)) files.push_back(folder / name);
   }
   for (const std::string role : {"rank", "server"}) {
@@ -53,14 +47,12 @@ bool holds_run(const fs::path& folder) {
   return line == kMark;
 }
 
-// Empty if the folder does not exist yet.
-FileDescriptor lock_folder(const fs::path& folder) {
-  FileDescriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (lock && ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+// The lock lasts as long as the descriptor.
+void lock_folder(const HeldFolder& folder) {
+  if (::flock(folder.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError("{} is in use by a job that is running. Wait for it, or set another 'output'.",
-                     folder.string());
+                     folder.path().string());
   }
-  return lock;
 }
 
 void check_contents(const fs::path& folder, OutputFolder::Earlier earlier) {
@@ -71,7 +63,11 @@ void check_contents(const fs::path& folder, OutputFolder::Earlier earlier) {
         "'output'.",
         folder.string());
   }
-  std::vector<fs::path> files = run_files(folder);
+  std::vector<fs::path> files = running_records(folder);
+  for (const char* name :
+       {"model.safetensors", "model.onnx", "model.onnx.data", "summary.json", "data_warnings.txt"}) {
+    if (fs::exists(folder / name)) files.push_back(folder / name);
+  }
   if (CheckpointFolder(folder).holds_any()) files.push_back(CheckpointFolder(folder).path());
   if (fs::exists(folder / "job.yml")) files.push_back(folder / "job.yml");
   if (files.empty()) return;
@@ -94,14 +90,34 @@ fs::path make_new_folder(const std::string& label) {
   }
 }
 
-bool is_read_by(const Job& job, const fs::path& file) {
-  std::vector<fs::path> inputs(job.command.begin(), job.command.end());
-  for (const Config::Input& input : job.config.inputs()) inputs.push_back(input.path);
-  return std::ranges::any_of(inputs, [&](const fs::path& input) {
-    std::error_code absent;
-    return fs::equivalent(input, file, absent) || (file.filename().string().starts_with("model.") &&
-                                                   fs::equivalent(input, file.parent_path(), absent));
-  });
+fs::path make_folder(const Config& output, const std::string& label) {
+  try {
+    fs::path path = output.present() ? fs::path(output.text()) : make_new_folder(label);
+    fs::create_directories(path / "logs");
+    return path;
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot make the output folder {}: {}. Set another 'output'.", error.path1().string(),
+                     error.code().message());
+  }
+}
+
+bool is_same_file(const fs::path& one, const fs::path& other) {
+  std::error_code absent;
+  return fs::equivalent(one, other, absent);
+}
+
+bool is_named_by(const Job& job, const fs::path& file) {
+  const auto is_it = [&](const fs::path& input) { return is_same_file(input, file); };
+  return std::ranges::any_of(job.command, is_it) ||
+         std::ranges::any_of(job.config.inputs(), is_it, &Config::Input::path);
+}
+
+// A rank that a cluster manager has started does not have the launcher's umask.
+void apply_umask(const fs::path& file) {
+  const mode_t mask = ::umask(S_IRWXG | S_IRWXO);
+  ::umask(mask);
+  std::error_code unsupported;
+  fs::permissions(file, static_cast<fs::perms>(mask), fs::perm_options::remove, unsupported);
 }
 
 // job.yml has absolute paths, which a cluster would otherwise look for on each host.
@@ -115,21 +131,12 @@ void note_shipped_inputs(const Config& job) {
   if (!paths.empty()) job["launch"]["shipped_inputs"].set_items(paths);
 }
 
-// Which files a model comes with is known only once it is trained, too late to refuse the folder.
-void set_aside(const fs::path& file) {
-  fs::path backup = file.string() + ".orig";
-  while (fs::exists(backup)) backup += ".orig";
-  fs::rename(file, backup);
-  console::warning(
-      fmt::format("{} was not from a run of trainrun, and is now {}.", file.string(), backup.string()));
-}
-
 }  // namespace
 
 void OutputFolder::check(const Job& job, Earlier earlier) {
   const Config output = job.config["output"];
   if (!output.present()) return;
-  const fs::path folder = named_folder(output);
+  const fs::path folder = output.text();
   fs::path existing = fs::absolute(folder);
   for (std::error_code ignored; !fs::exists(existing, ignored);) existing = existing.parent_path();
   if (!fs::is_directory(existing))
@@ -137,7 +144,7 @@ void OutputFolder::check(const Job& job, Earlier earlier) {
   if (::access(existing.c_str(), W_OK) != 0) {
     output.fail(fmt::format("cannot be written: {}: {}.", existing.string(), std::strerror(errno)));
   }
-  const FileDescriptor lock = lock_folder(folder);
+  if (fs::exists(folder)) lock_folder(HeldFolder(folder));
   check_contents(folder, earlier);
   for (const Config::Input& input : job.config.inputs()) {
     if (!lies_within(fs::weakly_canonical(input.path), fs::weakly_canonical(CheckpointFolder(folder).path())))
@@ -150,53 +157,122 @@ void OutputFolder::check(const Job& job, Earlier earlier) {
 void OutputFolder::check_space(const Job& job, std::uint64_t checkpoint_bytes) {
   const Config output = job.config["output"];
   if (job.checkpoint.enabled)
-    CheckpointFolder(output.present() ? named_folder(output) : "runs")
-        .check_space(checkpoint_bytes, job.checkpoint);
+    CheckpointFolder(output.present() ? output.text() : "runs").check_space(checkpoint_bytes, job.checkpoint);
 }
 
-OutputFolder::OutputFolder(const Job& job, Earlier earlier, const std::string& label) {
-  const Config output = job.config["output"];
-  try {
-    path_ = output.present() ? named_folder(output) : make_new_folder(label);
-    fs::create_directories(path_ / "logs");
-  } catch (const fs::filesystem_error& error) {
-    throw InputError("cannot make the output folder {}: {}. Set another 'output'.", error.path1().string(),
-                     error.code().message());
-  }
-  lock_ = lock_folder(path_);
-  check_contents(path_, earlier);
-  replaces_run_ = holds_run(path_);
-  if (earlier == Earlier::kOverwrite && replaces_run_) {
-    CheckpointFolder(path_).remove_all();
-    remove_all_that_start_with(path_ / kEventFilePrefix);
-    for (const fs::path& file : run_files(path_)) {
-      if (!is_read_by(job, file)) fs::remove(file);
-    }
-  }
-  output.set_text(path_.string());
+OutputFolder::OutputFolder(const Job& job, const CheckedJob& checked, Earlier earlier,
+                           const std::string& label)
+    : job_(job), checked_(checked), folder_(make_folder(job.config["output"], label)) {
+  lock_folder(folder_);
+  check_contents(path(), earlier);
+  holds_other_run_ = earlier == Earlier::kOverwrite && holds_run(path());
+  job.config["output"].set_text(with_literal_dollars(path().string()));
   note_shipped_inputs(job.config);
-  write_file_atomically(path_ / "job.yml", fmt::format("{}\n{}", kMark, job.config.to_yaml()));
+  job_file_ = fmt::format("{}\n{}", kMark,
+                          earlier == Earlier::kResume
+                              ? yaml_with_original_bases(job.config, load_stored_job(path()), path())
+                              : job.config.to_yaml());
+  fs::remove_all(waiting_room());
+  fs::create_directories(waiting_room() / "logs");
+  if (earlier != Earlier::kResume || !fs::exists(base_folder_of(path()))) prepare_base_files();
+  if (!holds_run(path()) || !job.trains()) take_over();
 }
+
+OutputFolder::~OutputFolder() {
+  try {
+    fs::remove_all(staging());
+    // The logs of a job that failed to overwrite the run stay, since its error names them.
+    fs::remove_all(holds_other_run_ ? waiting_room() / "base" : waiting_room());
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the folder is gone, or is tidied
+                                         // next time.
+  }
+}
+
+void OutputFolder::prepare_base_files() const {
+  if (!job_.command.empty() || !job_.checkpoint.enabled) return;
+  try {
+    copy_base_files(job_.config, checked_.artifact_names, waiting_room() / "base");
+  } catch (const fs::filesystem_error& error) {
+    fs::remove_all(waiting_room() / "base");
+    console::warning(fmt::format("cannot keep a copy of {}: {}. The run will need it for --resume.",
+                                 error.path1().string(), error.code().message()));
+  }
+}
+
+void OutputFolder::take_over() {
+  if (std::exchange(has_taken_over_, true)) return;
+  OwnFiles own = own_files();
+  own.save();
+  if (holds_other_run_) remove_other_run(own);
+  holds_other_run_ = false;
+  for (const fs::path& log : fs::directory_iterator(waiting_room() / "logs"))
+    fs::rename(log, logs() / log.filename());
+  if (fs::exists(waiting_room() / "base")) {
+    fs::remove_all(base_folder_of(path()));
+    fs::rename(waiting_room() / "base", base_folder_of(path()));
+  }
+  if (!checked_.encoding_name.empty()) {
+    write_file_atomically(waiting_room() / checked_.encoding_name, checked_.encoding);
+    own.install(waiting_room() / checked_.encoding_name, checked_.encoding_name);
+  }
+  own.save();
+  write_file_atomically(path() / "job.yml", job_file_);
+  fs::remove_all(waiting_room());
+}
+
+void OutputFolder::remove_other_run(OwnFiles& own) const {
+  checkpoints().remove_all();
+  remove_all_that_start_with(path() / kEventFilePrefix);
+  for (const fs::path& file : running_records(path())) {
+    if (!is_named_by(job_, file)) fs::remove(file);
+  }
+  own.discard([this](const std::string& name) { return !is_needed_by_job(name); },
+              OwnFiles::Changed::kSetAside);
+  fs::remove_all(base_folder_of(path()));
+}
+
+// A job that starts from the run that it overwrites reads that run's files again if it restarts.
+bool OutputFolder::is_needed_by_job(const std::string& name) const {
+  if (is_named_by(job_, path() / name)) return true;
+  const bool names_folder = is_named_by(job_, path());
+  if (name.starts_with("model.")) return names_folder;
+  if (names_folder && !job_.command.empty()) return name != "summary.json";
+  const auto lies_here = [this](const Config::Input& input) {
+    return is_same_file(input.path.parent_path(), path());
+  };
+  return std::ranges::count(checked_.artifact_names, name) > 0 &&
+         (names_folder || std::ranges::any_of(job_.config.inputs(), lies_here));
+}
+
+OwnFiles OutputFolder::own_files() const { return {path(), holds_run(path())}; }
+
+fs::path OutputFolder::waiting_room() const { return path() / kPrivateFolder / "next"; }
+
+fs::path OutputFolder::logs() const { return (holds_other_run_ ? waiting_room() : path()) / "logs"; }
+
+fs::path OutputFolder::staging() const { return fs::absolute(path() / kStaging); }
 
 void OutputFolder::clear_staging() const {
   fs::remove_all(staging());
   fs::create_directory(staging());
 }
 
-OutputFolder::~OutputFolder() {
-  std::error_code ignored;
-  fs::remove_all(staging(), ignored);
-}
-
-fs::path OutputFolder::staging() const { return fs::absolute(path_ / kStaging); }
-
-void OutputFolder::publish() const {
-  for (const fs::path& file : files_named_by(staging())) {
-    const fs::path target = path_ / file.lexically_relative(staging());
-    fs::create_directories(target.parent_path());
-    if (!replaces_run_ && fs::exists(target)) set_aside(target);
-    fs::rename(file, target);
+void OutputFolder::publish() {
+  take_over();
+  std::set<std::string> names;
+  for (const fs::path& file : files_named_by(staging())) names.insert(file.lexically_relative(staging()));
+  OwnFiles own = own_files();
+  // What came with an earlier model would be taken for part of the new one.
+  if (names.contains("model.safetensors")) {
+    own.discard(
+        [&](const std::string& name) { return !names.contains(name) && !is_named_by(job_, path() / name); },
+        OwnFiles::Changed::kLeave);
   }
+  for (const std::string& name : names) {
+    apply_umask(staging() / name);
+    own.install(staging() / name, name);
+  }
+  own.save();
 }
 
 }  // namespace trainrun

@@ -39,7 +39,7 @@ bool leave_out(const std::set<int>& absent, Job& job) {
 
 }  // namespace
 
-std::unique_ptr<Cluster> reassemble(Job& job, CheckedJob& checked) {
+std::unique_ptr<Cluster> reassemble(Job& job, CheckedJob& checked, bool is_resumed) {
   constexpr auto kPause = std::chrono::seconds(1);
   const Clock::time_point deadline = Clock::now() + job.launch.rejoin_timeout;
   for (bool has_said = false;; has_said = true) {
@@ -51,7 +51,7 @@ std::unique_ptr<Cluster> reassemble(Job& job, CheckedJob& checked) {
       cluster->report_problems();
       cluster.reset();
       if (!leave_out(absent, job)) return nullptr;
-      if (job.command.empty()) checked = check_training_job(job.config, job.topology, false);
+      if (job.command.empty()) checked = check_training_job(job.config, job.topology, false, is_resumed);
       console::note(fmt::format("Going on with {} of the workers.", job.topology.workers()));
       continue;
     }

@@ -64,7 +64,8 @@ class Supervisor {
         workers_left_(job.topology.workers()) {
     for (const PlacedRank& place : places_) {
       const std::string file = fmt::format("{}{}.log", place.is_server ? "server" : "rank", place.number);
-      ranks_.push_back({RankLog(place.name(), output_.path() / "logs" / file)});
+      ranks_.push_back({RankLog(place.name(), output_.logs() / file,
+                                job.command.empty() ? RankLog::Colours::kDropped : RankLog::Colours::kKept)});
       if (attempt.restarts > 0) ranks_.back().log.remark(fmt::format("restart {}", attempt.restarts));
     }
     if (job.command.empty()) watchdog_.arm();
@@ -346,7 +347,7 @@ class Supervisor {
     if (failure.rank) {
       const RankLog& log = ranks_[*failure.rank].log;
       if (!text.empty() && std::isalnum(static_cast<unsigned char>(text.back())) != 0) text += '.';
-      text += fmt::format(" Log: {}", log.path().string());
+      text += fmt::format(" Log: {}", (output_.logs() / log.path().filename()).string());
       if (const std::string lines = log.last_lines(); !lines.empty()) text += "\nIts last lines:" + lines;
     }
     console::set_status_line("");

@@ -8,7 +8,7 @@ namespace trainrun {
 
 // One start of a job's ranks.
 struct Attempt {
-  const OutputFolder& output;
+  OutputFolder& output;
   // Null for a fresh start.
   std::unique_ptr<CheckpointReader> resumed;
   // What checkpoints record beside what the ranks know.

@@ -64,7 +64,7 @@ RunRecord::RunRecord(const fs::path& folder) : name(folder.lexically_normal()) {
     const nlohmann::json &kind = member(event, "event"), &step = member(event, "step");
     if (!kind.is_string() || !step.is_number())
       throw InputError("{}: has no 'event' and 'step'. Remove the line.", where);
-    for (const char* key : {"loss", "step_ms", "accuracy", "auc"}) {
+    for (const char* key : {"loss", "step_ms", "accuracy", "token_accuracy", "auc"}) {
       if (member(event, key).is_number())
         curves[kind.get<std::string>() + '.' + key].push_back({drawable(step), drawable(event[key])});
     }

@@ -13,8 +13,6 @@ namespace {
 
 using Labels = DataNeeds::Labels;
 
-// More than a run can take, and the same however long it is, so that it can be resumed for longer.
-constexpr std::int64_t kEndless = std::int64_t{1} << 50;
 // A float holds every whole number below this.
 constexpr std::int64_t kExactInFloat = 1 << 24;
 
@@ -36,7 +34,7 @@ class OwnDataset final : public Dataset {
     }
   }
 
-  std::int64_t size() const override { return data_.size > 0 ? data_.size : kEndless; }
+  std::int64_t size() const override { return data_.size > 0 ? data_.size : kEndlessSize; }
   TensorSpec input_spec() const override { return {has_ids() ? DType::i32 : DType::f32, data_.input}; }
   TensorSpec label_spec() const override { return {has_classes() ? DType::i32 : DType::f32, data_.label}; }
   bool may_ignore_labels() const override { return data_.ignores_labels; }

@@ -5,6 +5,7 @@
 
 #include "core/api/own_dataset.h"
 #include "core/api/tracing.h"
+#include "core/data/hold_out.h"
 #include "core/runtime/backends.h"
 
 namespace trainrun::api {
@@ -28,11 +29,13 @@ trainrun::Data open_own_data(const Job& job, const JobSpec& spec) {
     spec.config["nodes"].fail("gives a node 'data', and the program brings its own. Leave it out.");
   trainrun::Data data{make_dataset(train, spec.needs(), "Job::train")};
   data.shuffle = spec.config["data"]["shuffle"].flag_or(true) && train.size > 0;
-  if (!job.eval) return data;
-  if (!job.eval->read || job.eval->size == 0 || job.eval->input != train.input ||
-      job.eval->label != train.label)
-    throw InputError("Job::eval needs a size, a 'read', and the shapes of Job::train.");
-  data.eval = make_dataset(*job.eval, spec.needs(), "Job::eval");
+  if (job.eval) {
+    if (!job.eval->read || job.eval->size == 0 || job.eval->input != train.input ||
+        job.eval->label != train.label)
+      throw InputError("Job::eval needs a size, a 'read', and the shapes of Job::train.");
+    data.eval = make_dataset(*job.eval, spec.needs(), "Job::eval");
+  }
+  hold_out(data, spec.config["data"], spec.settings.seed);
   return data;
 }
 
@@ -50,14 +53,14 @@ Config merge_settings(const Job& job, const Session& session) {
   return config;
 }
 
-std::unique_ptr<TrainingJob> set_up(const Job& job, const Config& config) {
-  OwnParts own;
+std::unique_ptr<TrainingJob> set_up(const Job& job, const Config& config, bool is_resumed) {
+  OwnParts own{.is_resumed = is_resumed};
   if (job.model) {
-    expect_only(config["model"], {"weights", "freeze"});
+    expect_only(config["model"], {"weights", "freeze", "train", "rules"});
     own.model = make_model(job.model, job.vocabulary);
   }
   if (job.train) {
-    expect_only(config["data"], {"shuffle"});
+    expect_only(config["data"], {"shuffle", "revision", "eval_fraction", "eval_split", "eval_seed"});
     own.data = [&](const JobSpec& spec) { return open_own_data(job, spec); };
   } else if (job.eval) {
     throw InputError("Job::eval needs Job::train. Set both, or name files for both under 'data'.");

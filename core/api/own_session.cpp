@@ -22,6 +22,7 @@ class LoneSession final : public Session, CheckpointLink {
   void report(const StepReport& /*step*/) override {}
   void report(const EvalReport& /*eval*/) override {}
   void remark(std::string /*text*/) override {}
+  void describe_model(const EvalReport& /*eval*/) override {}
   void account(const TimeSpent& /*more*/) override {}
   void trace(std::vector<TraceSpan> /*spans*/) override {}
   int finish(const std::exception_ptr& failure) override { return failure ? 1 : 0; }

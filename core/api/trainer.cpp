@@ -76,6 +76,7 @@ class Trainer::State {
     take_steps([&] {
       outdate_copy();
       if (loop->step(batch)) taken = published(loop->settle());
+      outdate_copy();
     });
     return taken;
   }
@@ -120,7 +121,7 @@ class Trainer::State {
 
  private:
   void start() {
-    setup = set_up(job, config);
+    setup = set_up(job, config, session->checkpoints().resumed() != nullptr);
     if (is_server(session->network())) {
       serve(*session, *setup);
       leave_process();
@@ -199,6 +200,7 @@ void Trainer::stop() {
   if (state_->is_in_callback()) return state_->loop->request_stop();
   state_->worker();
   state_->run([&] { state_->loop->conclude(); });
+  state_->outdate_copy();
 }
 
 Evaluation Trainer::evaluate() {

@@ -29,6 +29,9 @@ class CheckpointLink {
   virtual void finish_shard(Manifest manifest) = 0;
 };
 
+// In the folder of a run.
+inline constexpr const char* kCheckpointsFolder = "checkpoints";
+
 // Where the shards of a step gather, below the folder of checkpoints, until all are there.
 inline std::filesystem::path unfinished_checkpoint(const std::filesystem::path& folder, std::int64_t step) {
   return folder / fmt::format(".unfinished-{}", step);

@@ -72,6 +72,13 @@ Manifest read_manifest(const Json& json) {
                     .identity = json.at("identity")};
   for (const Json& loss : json.at("eval_losses"))
     manifest.eval_losses.push_back(loss.is_null() ? NAN : loss.get<double>());
+  if (const Json& best = member(json, "best_weights"); !best.is_null()) {
+    manifest.best_weights = {whole_number(best.at("step"), {0, manifest.step}),
+                             best.at("loss").is_null() ? INFINITY : best.at("loss").get<double>()};
+  }
+  manifest.evaluation_checksum = json.value("evaluation_checksum", "");
+  for (const Json& place : member(json, "evaluation_changes"))
+    manifest.evaluation_changes.push_back(whole_number(place, {0, std::ssize(manifest.eval_losses)}));
   for (const Json& entry : json.at("shards")) {
     SavedShard& shard = manifest.shards.emplace_back(SavedShard{entry.at("file"), 0, entry.at("checksum")});
     shard.bytes = whole_number(entry.at("bytes"), {0, kMaxElements});
@@ -90,7 +97,10 @@ std::string Manifest::to_json() const {
             {"best", best},
             {"layout", layout},
             {"identity", identity},
+            {"evaluation_checksum", evaluation_checksum},
+            {"evaluation_changes", evaluation_changes},
             {"shards", Json::array()}};
+  if (best_weights) json["best_weights"] = {{"step", best_weights->step}, {"loss", best_weights->loss}};
   for (const SavedShard& shard : shards) {
     Json pieces = Json::array();
     for (const SavedPiece& piece : shard.pieces) pieces.push_back(json_of(piece));
@@ -111,7 +121,7 @@ Manifest Manifest::from_json(std::string_view text, const std::string& where) {
   }
   std::int64_t format = 0;
   try {
-    const Json json = parse_json(text, where);
+    const Json json = parse_json(text, where, text.size());
     format = whole_number(json.at("format"), {1, kMaxElements});
     if (format == kCheckpointFormat) return read_manifest(json);
   } catch (const std::exception& error) {

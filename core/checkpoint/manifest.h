@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ inline constexpr const char* kManifestFile = "manifest.json";
 // What comes before a parameter's name in that of a logical tensor.
 inline constexpr const char* kWeightPrefix = "weight/";
 inline constexpr const char* kOptimizerPrefixes[] = {"first_state/", "second_state/"};
+inline constexpr const char* kBestPrefix = "best/";
 // With a number, it starts the names of what belongs to one rank.
 inline constexpr const char* kOwnPrefix = "rank";
 
@@ -45,6 +47,13 @@ struct SavedShard {
 // What must stay the same for a run to go on, in words.
 using JobIdentity = std::map<std::string, std::string>;
 
+// The evaluation whose weights `early_stop` holds on to.
+struct BestEvaluation {
+  std::int64_t step = 0;
+  // Infinite once the evaluation data or the loss has changed, so that any new evaluation is better.
+  double loss = 0;
+};
+
 struct Manifest {
   std::int64_t step = 0;
   // Of every evaluation so far, from which the schedule's state follows.
@@ -55,6 +64,12 @@ struct Manifest {
   std::string layout;
   JobIdentity identity;
   std::vector<SavedShard> shards;
+  // If it is set, the shards have that evaluation's weights too.
+  std::optional<BestEvaluation> best_weights;
+  // Stands for the evaluation data and the loss. It is empty if they are not known.
+  std::string evaluation_checksum;
+  // The places in `eval_losses`, in order, at which that changed. Losses on two sides of one do not compare.
+  std::vector<std::int64_t> evaluation_changes;
 
   std::string to_json() const;
   // Throws a DamageError unless the checksum holds and every piece lies within its tensor, and another

@@ -25,4 +25,10 @@ CheckpointSettings::CheckpointSettings(const Config& section) {
   grace_period = read_duration(section["grace_period"], "2m");
 }
 
+void refuse_keep_best(const Config& section) {
+  if (!CheckpointSettings(section).keep_best) return;
+  section["keep_best"].fail(
+      "follows the evaluation loss. Give 'data.eval' or 'data.eval_fraction', or set it to false.");
+}
+
 }  // namespace trainrun

@@ -21,4 +21,7 @@ struct CheckpointSettings {
   explicit CheckpointSettings(const Config& section);
 };
 
+// For the `checkpoint` of a job that has no evaluation data.
+void refuse_keep_best(const Config& section);
+
 }  // namespace trainrun

@@ -10,8 +10,10 @@ void ShardFile::append(std::int64_t step, std::string_view bytes) {
   if (!failure_.empty()) return;
   try {
     if (!file_) {
-      std::filesystem::create_directories(unfinished_checkpoint(folder_, step));
-      file_.emplace(unfinished_checkpoint(folder_, step) / shard_file(rank_));
+      const std::filesystem::path folder =
+          unfinished_checkpoint(std::filesystem::absolute(run_.path()) / kCheckpointsFolder, step);
+      std::filesystem::create_directories(folder);
+      file_.emplace(folder / shard_file(rank_));
     }
     file_->append(bytes);
     // A checkpoint is seldom read, and would push the data out of memory.

@@ -8,6 +8,7 @@
 
 #include "core/base/activity.h"
 #include "core/checkpoint/checksum.h"
+#include "core/checkpoint/finite.h"
 #include "core/io/atomic_file.h"
 #include "core/io/safetensors.h"
 #include "kernels/cpu/cpu_accelerator.h"
@@ -62,10 +63,15 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
     pieces.push_back(piece.saved);
     offsets.push_back(offsets.back() + piece.saved.elements.size());
   }
+  const std::string what = fmt::format("the checkpoint of step {}", manifest.step);
+  const auto copy_checked = [&](const StatePiece& piece, Range elements, float* target) {
+    copy_out(piece, elements, runtime_, target);
+    if (piece.must_be_finite) refuse_nonfinite({target, target + elements.size()}, piece.saved.tensor, what);
+  };
   if (!in_background || !make_room(offsets.back() * sizeof(float))) {
     std::vector<float> block(kBlockElements);
     const auto fetch = [&](std::size_t piece, Range elements) {
-      copy_out(*sources[piece], elements, runtime_, block.data());
+      copy_checked(*sources[piece], elements, block.data());
       return block.data();
     };
     return write(pieces, fetch, std::move(manifest));
@@ -73,7 +79,7 @@ void ShardSaver::save(const std::vector<StatePiece>& state, Manifest manifest, b
 
   auto* values = reinterpret_cast<float*>(copy_.get());
   for (std::size_t piece = 0; piece < pieces.size(); ++piece)
-    copy_out(*sources[piece], pieces[piece].elements, runtime_, values + offsets[piece]);
+    copy_checked(*sources[piece], pieces[piece].elements, values + offsets[piece]);
   writer_ = std::jthread([this, values, offsets, pieces, manifest] {
     // On Linux this is for one thread. On a busy core it still gets a quarter of the time.
     [[maybe_unused]] const int priority = ::nice(5);

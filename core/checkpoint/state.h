@@ -17,6 +17,8 @@ struct StatePiece {
   // Null for an empty piece that is saved only to record the tensor's shape.
   float* data = nullptr;
   bool on_host = false;
+  // False for a plugin's raw words, and for what training does not change.
+  bool must_be_finite = false;
 };
 
 // A whole tensor that no other rank has.
@@ -32,7 +34,7 @@ class ShardSaver {
   ShardSaver(CheckpointLink& link, RankRuntime& runtime) : link_(link), runtime_(runtime) {}
 
   // The device must be idle. In the background, it returns once the state has been copied, if the host has
-  // the memory for that.
+  // the memory for that. A state with NaN or infinity in it is an error, and makes no checkpoint.
   void save(const std::vector<StatePiece>& state, Manifest manifest, bool in_background);
   // Has the system hand out the memory for the first copy now, while training goes on.
   void prepare(const std::vector<StatePiece>& state);

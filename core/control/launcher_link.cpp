@@ -8,7 +8,7 @@ namespace trainrun {
 LauncherLink::LauncherLink(const Assignment& assignment, Channel& channel, std::function<void()> send_reports)
     : channel_(channel), send_reports_(std::move(send_reports)), shard_name_(shard_file(assignment.rank)) {
   const CheckpointAssignment& given = assignment.checkpoints;
-  if (!given.folder.empty()) shard_.emplace(given.folder, assignment.rank);
+  if (!given.run_folder.empty()) shard_.emplace(run_.emplace(given.run_folder), assignment.rank);
   if (!given.resumed_folder.empty()) reader_.emplace(given.resumed_folder);
   if (given.resumed_manifest.empty()) return;
   resumed_ = Manifest::from_json(given.resumed_manifest, "the launcher's manifest");

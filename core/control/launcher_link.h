@@ -35,6 +35,7 @@ class LauncherLink final : public CheckpointLink {
   std::string shard_name_;
   std::optional<Manifest> resumed_;
   std::optional<CheckpointReader> reader_;
+  std::optional<HeldFolder> run_;
   std::optional<ShardFile> shard_;
   bool told_to_stop_ = false;
 

@@ -12,7 +12,7 @@ inline constexpr const char* kControlSocketVariable = "TRAINRUN_CONTROL_FD";
 // What LD_LIBRARY_PATH was before an agent added the libraries of a shipped program.
 inline constexpr const char* kLibraryPathVariable = "TRAINRUN_LIBRARY_PATH_BEFORE";
 // Raised whenever any message changes, these or the agents'.
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 template <>
 struct wire::Layout<Resources> {
@@ -20,7 +20,9 @@ struct wire::Layout<Resources> {
 };
 template <>
 struct wire::Layout<StartReport> {
-  static auto fields(auto& m) { return std::tie(m.steps, m.steps_per_epoch, m.parameters); }
+  static auto fields(auto& m) {
+    return std::tie(m.steps, m.steps_per_epoch, m.parameters, m.predicts_tokens);
+  }
 };
 template <>
 struct wire::Layout<StepReport> {
@@ -52,11 +54,11 @@ struct Join {
 
 struct CheckpointAssignment {
   // The two folders are only for ranks on the launching machine.
-  std::string folder;
+  std::string run_folder;
   std::string resumed_folder;
   // Empty for a fresh start.
   std::string resumed_manifest;
-  static auto fields(auto& m) { return std::tie(m.folder, m.resumed_folder, m.resumed_manifest); }
+  static auto fields(auto& m) { return std::tie(m.run_folder, m.resumed_folder, m.resumed_manifest); }
 };
 
 // The answer to Join.
@@ -109,6 +111,13 @@ struct Reports {
   static constexpr std::uint8_t kType = 5;
   std::vector<Report> reports;
   static auto fields(auto& m) { return std::tie(m.reports); }
+};
+
+// The evaluation of a trained model that does not have the last step's weights.
+struct Delivered {
+  static constexpr std::uint8_t kType = 8;
+  EvalReport eval;
+  static auto fields(auto& m) { return std::tie(m.eval); }
 };
 
 // On the launcher's clock.

@@ -107,6 +107,8 @@ class AgentSession final : public Session, public Store {
                  .address = assignment_.address,
                  .timeout = kPeerPatience},
         checkpoints_(assignment_, channel_, [this] { send_reports(); }),
+        artifacts_(assignment_.rank == 0 ? std::make_unique<HeldFolder>(assignment_.artifact_folder)
+                                         : nullptr),
         thread_([this] { serve(); }) {
     pin_ports(assignment_.first_port, assignment_.last_port);
   }
@@ -120,7 +122,9 @@ class AgentSession final : public Session, public Store {
   Config job() const override { return job_; }
   const Network& network() const override { return network_; }
   Resources resources() const override { return assignment_.resources; }
-  std::filesystem::path artifact_folder() const override { return assignment_.artifact_folder; }
+  std::filesystem::path artifact_folder() const override {
+    return artifacts_ ? artifacts_->path() : std::filesystem::path(assignment_.artifact_folder);
+  }
   CheckpointLink& checkpoints() override { return checkpoints_; }
 
   void report(const StartReport& start) override { queue({.start = start}); }
@@ -128,6 +132,11 @@ class AgentSession final : public Session, public Store {
   void report(const EvalReport& eval) override { queue({.eval = eval}); }
   void remark(std::string text) override { queue({.remark = std::move(text)}); }
   void account(const TimeSpent& more) override { time_ += more; }
+
+  void describe_model(const EvalReport& eval) override {
+    send_reports();
+    send(pack(Delivered{eval}));
+  }
 
   void trace(std::vector<TraceSpan> spans) override {
     constexpr std::size_t kSpansInPart = 4096;
@@ -244,6 +253,7 @@ class AgentSession final : public Session, public Store {
   const Config job_;
   const Network network_;
   LauncherLink checkpoints_;
+  const std::unique_ptr<HeldFolder> artifacts_;
 
   std::mutex report_mutex_;
   std::mutex mutex_;

@@ -20,6 +20,8 @@ struct StartReport {
   std::int64_t steps = 0;
   std::int64_t steps_per_epoch = 0;
   std::int64_t parameters = 0;
+  // A language model, whose accuracy is per token.
+  bool predicts_tokens = false;
 };
 
 struct StepReport {
@@ -56,7 +58,8 @@ class Session {
   virtual Config job() const = 0;
   virtual const Network& network() const = 0;
   virtual Resources resources() const = 0;
-  // Files that rank 0 writes here, such as the trained model, end up in the job's output folder.
+  // Files that rank 0 writes here, such as the trained model, end up in the job's output folder. That
+  // may be renamed at any time, so ask anew for each file.
   virtual std::filesystem::path artifact_folder() const = 0;
   virtual CheckpointLink& checkpoints() = 0;
 
@@ -66,6 +69,9 @@ class Session {
   virtual void report(const EvalReport& eval) = 0;
   // A line for the user.
   virtual void remark(std::string text) = 0;
+
+  // From rank 0, if the trained model does not have the last step's weights.
+  virtual void describe_model(const EvalReport& eval) = 0;
 
   // Any rank may call these.
   virtual void account(const TimeSpent& more) = 0;

@@ -1,7 +1,9 @@
 #include "core/inference/finished_run.h"
 
 #include "core/base/error.h"
+#include "core/checkpoint/stored_job.h"
 #include "core/data/run_data.h"
+#include "core/job/path_variables.h"
 #include "core/runtime/backends.h"
 #include "core/train/evaluation.h"
 #include "core/train/job_check.h"
@@ -23,7 +25,7 @@ void expect_finished(const fs::path& run) {
   }
 }
 
-JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
+JobSpec read_job(const fs::path& run, std::vector<std::string> overrides, std::string& remark) {
   expect_finished(run);
   for (const std::string& each : overrides) {
     if (each.starts_with("nodes") || each.starts_with("strategy") || each.starts_with("model.from")) {
@@ -40,10 +42,14 @@ JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
   keys.insert(keys.end(), written.begin(), written.end());
   config.expect_keys(keys);
 
+  remark = follow_moved_inputs(config, run);
+  read_as_stored(config, run);
   for (const char* layout : {"nodes", "strategy"}) config[layout].set("null");
-  if (config["model"]["from"].present()) config["model"]["from"].set_text(fs::absolute(run).string());
+  if (config["model"]["from"].present())
+    config["model"]["from"].set_text(with_literal_dollars(fs::absolute(run).string()));
   if (!config["model"]["weights"].present())
-    config["model"]["weights"].set_text(fs::absolute(run / "model.safetensors").string());
+    config["model"]["weights"].set_text(
+        with_literal_dollars(fs::absolute(run / "model.safetensors").string()));
   settle_device(config["device"]);
   return {config, read_topology(config["nodes"])};
 }
@@ -51,7 +57,7 @@ JobSpec read_job(const fs::path& run, std::vector<std::string> overrides) {
 }  // namespace
 
 FinishedRun::FinishedRun(const fs::path& run, const std::vector<std::string>& overrides, int cores)
-    : folder(run), job(read_job(run, overrides)) {
+    : folder(run), job(read_job(run, overrides, remark)) {
   resources.threads = static_cast<int>(job.config["train"]["threads"].integer_or(cores, {1, 4096}));
 }
 

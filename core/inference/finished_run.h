@@ -15,6 +15,8 @@ namespace trainrun {
 // that trained it nor the weights that it started from are needed.
 struct FinishedRun {
   std::filesystem::path folder;
+  // What to tell the user about where the job's files were found. It may be empty.
+  std::string remark;
   JobSpec job;
   Resources resources;
   // Told what the user must know about the data, such as rows that are left out.

@@ -7,10 +7,13 @@
 #include <span>
 
 #include "core/base/error.h"
+#include "core/checkpoint/stored_job.h"
 #include "core/data/run_data.h"
 #include "core/inference/sampling.h"
 #include "core/io/csv_writer.h"
+#include "core/io/file_pattern.h"
 #include "core/io/npy.h"
+#include "core/io/privacy.h"
 
 namespace trainrun {
 namespace {
@@ -23,15 +26,37 @@ bool has_extension(const fs::path& file, const char* extension) {
   return strcasecmp(file.extension().c_str(), extension) == 0;
 }
 
+// Whether `input`, a file or a pattern, stands for the existing `file` under any of its names.
+bool names_file(const fs::path& input, const fs::path& file) {
+  const auto is_same = [&](const fs::path& path) {
+    std::error_code absent;
+    return fs::equivalent(path, file, absent);
+  };
+  return has_wildcard(input) ? std::ranges::any_of(matching_files(fs::absolute(input)), is_same)
+                             : is_same(input);
+}
+
+void refuse_to_replace_inputs(const FinishedRun& run, const PredictOptions& options) {
+  const std::string output = options.output.string();
+  if (std::error_code absent; !fs::exists(options.output, absent)) return;
+  if (names_file(options.input, options.output))
+    throw InputError("{}: is also the input. Name another file for the output.", output);
+  // The job as it was trained counts too, since --set may have replaced its data.
+  for (const Config& job : {load_stored_job(run.folder), run.job.config}) {
+    for (const Config& value : absolute_paths_in(job)) {
+      if (!names_file(stored_path(value), options.output)) continue;
+      throw InputError("{}: is one of the run's own inputs ({}). Name another file for the output.", output,
+                       value.where());
+    }
+  }
+}
+
 void check_options(const PredictOptions& options, const Loss& loss) {
   const std::string output = options.output.string();
   if (!has_extension(options.output, ".npy") && !has_extension(options.output, ".csv")) {
     throw InputError("{}: the output's name must end in .npy or .csv.", output);
   }
   std::error_code absent;
-  if (fs::equivalent(options.input, options.output, absent)) {
-    throw InputError("{}: is also the input. Name another file for the output.", output);
-  }
   if (!fs::is_directory(fs::absolute(options.output).parent_path(), absent)) {
     throw InputError("{}: its folder does not exist. Make it first.", output);
   }
@@ -40,10 +65,17 @@ void check_options(const PredictOptions& options, const Loss& loss) {
   }
 }
 
+// A score of minus infinity only rules its class out.
+bool is_meaningful(Scores scores) {
+  return std::ranges::none_of(scores, [](float score) { return std::isnan(score); }) &&
+         std::isfinite(std::ranges::max(scores));
+}
+
 // Runs the samples through the model in order. A sample's results are its scores, or with labels its losses.
 class Predictor {
  public:
-  Predictor(FinishedRun& run, const Dataset& samples, bool with_labels) : samples_(samples) {
+  Predictor(FinishedRun& run, const Dataset& samples, bool with_labels)
+      : samples_(samples), gives_scores_(!with_labels) {
     SampleSpec sample = SampleSpec::of(samples);
     if (!with_labels) sample.label.reset();
     const Graph graph = run.job.forward_graph(sample, 1, Mode::evaluate);
@@ -61,6 +93,8 @@ class Predictor {
   }
 
   const TensorSpec& result() const { return result_; }
+  // How many of the samples so far got scores that are NaN or infinite.
+  std::int64_t failed_samples() const { return failed_samples_; }
 
   void for_each(const std::function<void(std::int64_t sample, Scores)>& visit) {
     const auto loader = worker_->evaluation_loader(BatchSequence::once_through(samples_, batch_size_));
@@ -68,13 +102,17 @@ class Predictor {
       const LoadedBatch batch = loader->take();
       const auto* results = reinterpret_cast<const float*>(worker_->forward(batch));
       for (std::int64_t index = 0; index < batch.samples; ++index, results += result_.count()) {
-        visit(next++, {results, results + result_.count()});
+        const Scores scores(results, results + result_.count());
+        if (gives_scores_ && !is_meaningful(scores)) ++failed_samples_;
+        visit(next++, scores);
       }
     }
   }
 
  private:
   const Dataset& samples_;
+  bool gives_scores_;
+  std::int64_t failed_samples_ = 0;
   TensorSpec result_;
   std::int64_t batch_size_;
   std::unique_ptr<Worker> worker_;
@@ -119,7 +157,9 @@ void write_score_table(Predictor& predictor, const NewInputs& inputs, const Loss
 
   predictor.for_each([&](std::int64_t sample, Scores scores) {
     file.text(inputs.name_of(sample));
-    if (picks_class) {
+    if (picks_class && !is_meaningful(scores)) {
+      file.text("");
+    } else if (picks_class) {
       file.text(class_name(is_binary ? scores[0] > 0 : std::ranges::max_element(scores) - scores.begin()));
     }
     for (const float value : shown(scores, result.columns(), loss, options.probabilities)) file.number(value);
@@ -154,6 +194,8 @@ void write_loss_table(Predictor& predictor, const NewInputs& inputs, const Predi
 std::int64_t predict(FinishedRun& run, const PredictOptions& options) {
   const Loss& loss = run.job.loss;
   check_options(options, loss);
+  refuse_to_replace_inputs(run, options);
+  keep_as_private_as({options.input, run.folder / "model.safetensors"}, options.output);
   const bool is_table = has_extension(options.output, ".csv");
   const bool shows_losses = is_table && loss.labels() == Labels::next_token;
   if (shows_losses && options.probabilities) {
@@ -170,6 +212,12 @@ std::int64_t predict(FinishedRun& run, const PredictOptions& options) {
     write_score_table(predictor, inputs, loss, options);
   } else {
     write_array(predictor, loss, options);
+  }
+  if (predictor.failed_samples() > 0) {
+    run.warn(
+        fmt::format("the scores of {} of the {} samples are NaN or infinite, and name no class. Look for "
+                    "such values, and for unscaled ones, in {} and in the model.",
+                    predictor.failed_samples(), inputs.samples->size(), options.input.string()));
   }
   return inputs.samples->size();
 }

@@ -1,6 +1,7 @@
 #include "core/io/atomic_file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,6 +27,13 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+void flush_at(int folder, const char* path) {
+  if (const int descriptor = ::openat(folder, path, O_RDONLY | O_CLOEXEC); descriptor >= 0) {
+    ::fsync(descriptor);
+    ::close(descriptor);
+  }
+}
+
 }  // namespace
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
@@ -39,15 +47,21 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
     path_ = std::filesystem::canonical(path_);
   }
   std::random_device random;
-  temporary_ = folder_of(path_) / fmt::format("{}{:08x}{:08x}", temporary_prefix(path_), random(), random());
-  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail();
+  temporary_name_ = fmt::format("{}{:08x}{:08x}", temporary_prefix(path_), random(), random());
+  folder_ = ::open(folder_of(path_).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (folder_ < 0) fail();
+  descriptor_ = ::openat(folder_, temporary_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ >= 0) return;
+  ::close(folder_);
+  fail();
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ < 0) return;
-  ::close(descriptor_);
-  ::unlink(temporary_.c_str());
+  if (descriptor_ >= 0) {
+    ::close(descriptor_);
+    ::unlinkat(folder_, temporary_name_.c_str(), 0);
+  }
+  ::close(folder_);
 }
 
 void AtomicFile::append(std::string_view bytes) {
@@ -77,18 +91,15 @@ void AtomicFile::write_behind() {
 
 void AtomicFile::commit() {
   flush();
-  if (::fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+  if (::fsync(descriptor_) != 0 ||
+      ::renameat(folder_, temporary_name_.c_str(), folder_, path_.filename().c_str()) != 0)
+    fail();
   ::close(std::exchange(descriptor_, -1));
   // The new name survives a power cut only once its folder is on disk too.
-  flush_to_disk(folder_of(path_));
+  flush_at(folder_, ".");
 }
 
-void flush_to_disk(const std::filesystem::path& path) {
-  if (const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0) {
-    ::fsync(descriptor);
-    ::close(descriptor);
-  }
-}
+void flush_to_disk(const std::filesystem::path& path) { flush_at(AT_FDCWD, path.c_str()); }
 
 void AtomicFile::remove_leftovers(const std::filesystem::path& path) {
   const std::string prefix = temporary_prefix(path);
@@ -104,6 +115,12 @@ void AtomicFile::flush() {
 }
 
 void AtomicFile::write_through(std::size_t offset, std::string_view bytes) {
+  // The system would kill the process for such a write, and a library may not change how signals are handled.
+  if (rlimit limit{};
+      !bytes.empty() && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes.size() > limit.rlim_cur) {
+    throw Error("{}: cannot write it: a file may have at most {} bytes here. Raise 'ulimit -f'.",
+                path_.string(), limit.rlim_cur);
+  }
   while (!bytes.empty()) {
     const ssize_t written = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (written < 0 && errno == EINTR) continue;

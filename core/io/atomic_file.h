@@ -10,7 +10,7 @@
 namespace trainrun {
 
 // A file that appears under its name, whole and on disk, only at commit(). Until then it is a hidden file in
-// the same folder, which the destructor removes.
+// the same folder, which the destructor removes. That folder may be renamed meanwhile.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -35,7 +35,8 @@ class AtomicFile {
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
-  std::filesystem::path temporary_;
+  std::string temporary_name_;
+  int folder_ = -1;
   int descriptor_ = -1;
   std::size_t flushed_ = 0;
   off_t released_ = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -38,7 +39,10 @@ class SafetensorsWriter {
     Shape shape;
   };
 
-  SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries);
+  using Metadata = std::map<std::string, std::string>;
+
+  SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
+                    const Metadata& metadata = {});
   ~SafetensorsWriter();
 
   void write(const std::string& name, Range elements, const float* source);
@@ -50,6 +54,7 @@ class SafetensorsWriter {
 };
 
 // What comes before the values of these fp32 tensors, which follow in this order.
-std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries);
+std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries,
+                               const SafetensorsWriter::Metadata& metadata = {});
 
 }  // namespace trainrun

@@ -21,8 +21,9 @@ struct SafetensorsWriter::State {
   std::map<std::string, Place> places;
 };
 
-std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries) {
-  nlohmann::json header;
+std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entries,
+                               const SafetensorsWriter::Metadata& metadata) {
+  nlohmann::json header{{"__metadata__", metadata}};
   header["__metadata__"]["format"] = "pt";  // transformers refuses a file without it
   std::size_t offset = 0;
   for (const auto& [name, shape] : entries) {
@@ -37,9 +38,10 @@ std::string safetensors_header(const std::vector<SafetensorsWriter::Entry>& entr
   return std::string(bytes_of(&length, 1)) + text;
 }
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries)
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
+                                     const Metadata& metadata)
     : state_(std::make_unique<State>(path)) {
-  const std::string header = safetensors_header(entries);
+  const std::string header = safetensors_header(entries, metadata);
   state_->file.append(header);
   state_->data_start = header.size();
   std::size_t offset = 0;

@@ -42,6 +42,11 @@ double LrSchedule::scheduled(std::int64_t step) const {
   return lr_ * std::pow(factor_, drops);
 }
 
+void LrSchedule::forget_losses() {
+  best_loss_ = INFINITY;
+  bad_evaluations_ = 0;
+}
+
 void LrSchedule::observe(double eval_loss) {
   if (!needs_evaluation()) return;
   if (eval_loss < best_loss_ * (1 - threshold_)) {

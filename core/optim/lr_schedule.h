@@ -18,6 +18,8 @@ class LrSchedule {
   double at(std::int64_t step) const;
   bool needs_evaluation() const { return type_ == "plateau"; }
   void observe(double eval_loss);
+  // Later losses cannot be compared with the earlier ones.
+  void forget_losses();
 
   // A program's last word on the rate of a step.
   std::function<double(std::int64_t step, double scheduled)> adjust;

@@ -71,6 +71,8 @@ JobPlan plan_job(const Config& config, const Topology& topology, const Shape& sa
   };
 
   JobPlan result{.parameters = count_weights(job.forward_graph(sample, 1, Mode::train).parameters)};
+  result.is_on_cpu = computes_on_cpu(config);
+  if (device) result.free_bytes = device->memory_statistics().available;
   std::optional<int> scheduler;
   for (const Axis& axis : job.axes) {
     if (axis.library.strategy.schedule != nullptr) scheduler = std::ssize(result.axes);
@@ -93,7 +95,7 @@ JobPlan plan_job(const Config& config, const Topology& topology, const Shape& sa
       RankPlan plan(job, sample, rank);
       const Pass pass = plan.compile(Mode::train, workspace_size);
       summary = {.layers = pass.layers,
-                 .memory = plan.memory_needs(pass),
+                 .memory = MemoryDemand::of(plan, pass),
                  .bytes_sent = bytes_sent(plan, pass, rank)};
       result.micro_batches = plan.layout().micro_batches();
       if (rank == 0) chunk_costs = pass.chunk_costs;

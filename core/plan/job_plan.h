@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/plan/timeline.h"
-#include "core/train/rank_plan.h"
+#include "core/train/memory_check.h"
 
 namespace trainrun {
 
@@ -13,7 +13,7 @@ struct RankSummary {
   std::string host;
   std::vector<int> position;
   std::map<int, std::string> layers;
-  MemoryNeeds memory;
+  MemoryDemand memory;
   std::vector<double> bytes_sent;  // in a step, by axis
 };
 
@@ -23,6 +23,9 @@ struct JobPlan {
   std::int64_t parameters = 0;
   int micro_batches = 0;
   std::vector<RankSummary> ranks;
+  bool is_on_cpu = false;
+  // What is free on the device, if this machine has one of its kind.
+  std::optional<std::size_t> free_bytes;
   // Of rank 0's line along the axis that schedules, if one does.
   std::optional<Timeline> timeline;
 };

@@ -1,9 +1,11 @@
 #include "core/serving/server_shares.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/activity.h"
 #include "core/base/error.h"
+#include "core/checkpoint/finite.h"
 #include "kernels/cpu/cpu_accelerator.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/sparse.h"
@@ -53,7 +55,7 @@ std::span<float> ServerShares::hold(int index, const Parameter& parameter, int p
   for (int array = 0; array < arrays; ++array) {
     float* data = share.arrays[array] = reinterpret_cast<float*>(host_.allocate(bytes));
     piece.tensor = (array == 0 ? kWeightPrefix : kOptimizerPrefixes[array - 1]) + parameter.name;
-    state_.push_back({piece, elements, data, true});
+    state_.push_back({piece, elements, data, true, changes_in_training(parameter)});
     if (checkpoints_.resumed() != nullptr) {
       restore(state_.back(), checkpoints_, host_);
     } else if (array == 1) {
@@ -65,7 +67,41 @@ std::span<float> ServerShares::hold(int index, const Parameter& parameter, int p
       });
     }
   }
+  if (parameter.is_sparse() && parameter.trainable) {
+    tables_.push_back({parameter.name, state_.size() - arrays});
+    if (checkpoints_.resumed() != nullptr && checkpoints_.resumed()->best_weights)
+      restore(best_of(tables_.back()), checkpoints_, host_);
+  }
   return {share.arrays[0], static_cast<std::size_t>(elements.size())};
+}
+
+const StatePiece& ServerShares::best_of(TrainedTable& table) {
+  if (!table.best) {
+    StatePiece copy = state_[table.weights];
+    copy.saved.tensor = kBestPrefix + table.name;
+    copy.data = reinterpret_cast<float*>(host_.allocate(copy.held.size() * sizeof(float)));
+    table.best = state_.size();
+    state_.push_back(std::move(copy));
+  }
+  return state_[*table.best];
+}
+
+void ServerShares::copy_as_best() {
+  for (TrainedTable& table : tables_) {
+    const StatePiece& best = best_of(table);
+    std::copy_n(state_[table.weights].data, best.held.size(), best.data);
+  }
+}
+
+// The order to save the last step may still be on its way. So the two trade places, and a checkpoint finds
+// each where it now is.
+void ServerShares::return_to_best() {
+  for (TrainedTable& table : std::exchange(tables_, {})) {
+    StatePiece& last = state_[table.weights];
+    StatePiece& best = state_[table.best.value()];
+    std::swap_ranges(last.data, last.data + last.held.size(), best.data);
+    std::swap(last.data, best.data);
+  }
 }
 
 void ServerShares::optimize(int index, std::int64_t update, double lr, double squared_norm,

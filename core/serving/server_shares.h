@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <span>
 
 #include "core/checkpoint/state.h"
@@ -22,6 +23,9 @@ class ServerShares {
   void optimize(int index, std::int64_t update, double lr, double squared_norm,
                 std::span<const std::int32_t> rows, const float* gradient);
   void save(std::int64_t step, bool in_background) { saver_.save(state_, {.step = step}, in_background); }
+  // For `early_stop`. Only the sparse tables take part, since the workers have all other weights.
+  void copy_as_best();
+  void return_to_best();
 
  private:
   struct Share {
@@ -32,12 +36,23 @@ class ServerShares {
     std::array<float*, 3> arrays{};
   };
 
+  // A sparse table that is trained. The numbers are places in state_.
+  struct TrainedTable {
+    std::string name;
+    std::size_t weights = 0;
+    std::optional<std::size_t> best;
+  };
+
+  // Makes room for the copy on first use.
+  const StatePiece& best_of(TrainedTable& table);
+
   const OptimizerConfig& optimizer_;
   WeightSource initial_;
   CheckpointLink& checkpoints_;
   RankRuntime host_;
   std::map<int, Share> shares_;
   std::vector<StatePiece> state_;
+  std::vector<TrainedTable> tables_;
   ShardSaver saver_;
 };
 

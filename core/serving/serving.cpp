@@ -9,9 +9,13 @@ namespace trainrun {
 namespace {
 
 struct Order {
-  enum Kind : std::int64_t { kSave, kSaveInBackground, kHeedFirstWorker } kind;
-  std::int64_t step;
+  enum Kind : std::int64_t { kSave, kSaveInBackground, kHeedFirstWorker, kCopyBest, kReturnToBest } kind;
+  std::int64_t step = 0;
 };
+
+void give_order(MessageChannel& channel, Order order) {
+  channel.order_servers(std::as_bytes(std::span(&order, 1)));
+}
 
 std::vector<int> node_of_peer(const Topology& topology) {
   std::vector<int> nodes = topology.node_of_rank();
@@ -41,14 +45,12 @@ Serving::Serving(const Network& network, const Topology& topology, std::int64_t 
       channel(network, nodes) {}
 
 void Serving::order_save(std::int64_t step_to_save, bool in_background) {
-  const Order order{in_background ? Order::kSaveInBackground : Order::kSave, step_to_save};
-  channel.order_servers(std::as_bytes(std::span(&order, 1)));
+  give_order(channel, {in_background ? Order::kSaveInBackground : Order::kSave, step_to_save});
 }
 
-void Serving::shut_out_other_workers() {
-  const Order order{Order::kHeedFirstWorker, 0};
-  channel.order_servers(std::as_bytes(std::span(&order, 1)));
-}
+void Serving::shut_out_other_workers() { give_order(channel, {Order::kHeedFirstWorker}); }
+void Serving::order_copy_of_best() { give_order(channel, {Order::kCopyBest}); }
+void Serving::order_return_to_best() { give_order(channel, {Order::kReturnToBest}); }
 
 bool Serving::receive(std::chrono::milliseconds timeout) {
   while (true) {
@@ -68,6 +70,10 @@ bool Serving::receive(std::chrono::milliseconds timeout) {
     std::memcpy(&order, next->bytes.data(), sizeof order);
     if (order.kind == Order::kHeedFirstWorker) {
       heeds_first_worker_only = true;
+    } else if (order.kind == Order::kCopyBest) {
+      shares.value().copy_as_best();
+    } else if (order.kind == Order::kReturnToBest) {
+      shares.value().return_to_best();
     } else {
       shares.value().save(order.step, order.kind == Order::kSaveInBackground);
     }

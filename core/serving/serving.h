@@ -30,6 +30,10 @@ struct Serving {
   void order_save(std::int64_t step_to_save, bool in_background);
   // Likewise: the servers drop whatever the other workers send from now on.
   void shut_out_other_workers();
+  // Likewise: the servers copy their tables, as those of the best evaluation.
+  void order_copy_of_best();
+  // The servers make that copy their tables. Every worker orders this, so that none of its reads comes first.
+  void order_return_to_best();
   // Sets `message`, unless none comes in time. A server obeys orders meanwhile.
   bool receive(std::chrono::milliseconds timeout);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/checkpoint/finite.h"
 #include "core/io/safetensors.h"
 
 namespace trainrun {
@@ -117,11 +118,15 @@ void export_weights(Worker& worker, const std::filesystem::path& file) {
   for (const Parameter& parameter : parameters) {
     if (is_exported(parameter, Exported::weights)) entries.push_back({parameter.name, parameter.shape});
   }
-  SafetensorsWriter writer(file, entries);
-  gather_tensors(worker, Exported::weights, Replicas::first,
-                 [&](int parameter, Range run, const float* values) {
-                   writer.write(parameters.at(parameter).name, run, values);
-                 });
+  SafetensorsWriter::Metadata metadata;
+  if (const auto table = worker.plan().job().needs().table) metadata[kVocabularyKey] = table->vocabulary;
+  SafetensorsWriter writer(file, entries, metadata);
+  gather_tensors(worker, Exported::weights, Replicas::first, [&](int index, Range run, const float* values) {
+    const Parameter& parameter = parameters.at(index);
+    if (changes_in_training(parameter))
+      refuse_nonfinite({values, values + run.size()}, parameter.name, "the model");
+    writer.write(parameter.name, run, values);
+  });
   writer.commit();
 }
 

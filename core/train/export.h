@@ -22,7 +22,8 @@ using HostTensors = std::vector<std::vector<float>>;
 // On rank 0, the first replica's tensors. All ranks take part.
 HostTensors collect(Worker& worker, Exported what);
 
-// Rank 0 writes the weights to `file`. All ranks take part.
+// Rank 0 writes the weights to `file`, or throws if training has made one NaN or infinite. All ranks take
+// part.
 void export_weights(Worker& worker, const std::filesystem::path& file);
 
 }  // namespace trainrun

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/checkpoint/settings.h"
+#include "core/data/stored_runs.h"
+#include "core/models/rules.h"
 #include "core/runtime/backends.h"
 #include "core/train/remarks.h"
 #include "core/train/training_job.h"
@@ -37,16 +40,24 @@ std::string check_device(const Config& job, const Topology& topology, bool devic
 void check_program_job(const Config& job, const Topology& topology, bool devices_are_here) {
   check_device(job, topology, devices_are_here);
   read_axes(job["strategy"], topology);
+  // These write their defaults into the job, by which a later release knows how to resume it.
+  follows_first_revision(job["data"]);
+  follows_first_rules(job["model"]);
   // Only the program can open them, and they must travel with it.
-  for (const Config& files :
-       {job["model"]["from"], job["model"]["weights"], job["data"]["train"], job["data"]["eval"]})
+  for (const Config& files : {job["model"]["from"], job["model"]["weights"], job["model"]["external_data"],
+                              job["data"]["train"], job["data"]["eval"]})
     note_as_inputs(files);
+  for (const auto& [key, word] : {std::pair{"tokenizer", "bytes"}, {"encoding", "learn"}}) {
+    const Config files = job["data"][key];
+    if (!files.is_scalar() || files.text() != word) note_as_inputs(files);
+  }
 }
 
-CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here) {
+CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here,
+                              bool is_resumed) {
   const std::string device_remark = check_device(job, topology, devices_are_here);
-  const TrainingJob setup(job, topology);
-  setup.job.model->artifacts();
+  const TrainingJob setup(job, topology, {.is_resumed = is_resumed});
+  if (!setup.data.eval && !is_resumed) refuse_keep_best(job["checkpoint"]);
   // The strategies' own checks need no more than the first and the last rank's share.
   for (const int rank : std::set{0, topology.workers() - 1}) {
     RankPlan(setup.job, setup.sample, rank).compile(Mode::train, [](const KernelSpec&) { return 0; });
@@ -58,11 +69,20 @@ CheckedJob check_training_job(const Config& job, const Topology& topology, bool 
                   job["model"]["type"].text(), setup.parameter_count(), setup.data.train->size(), setup.steps,
                   topology.workers() == 1 ? "1 worker" : fmt::format("{} workers", topology.workers()),
                   devices_are_here ? " on " + job["device"].text() : "", checked.layout) +
-      device_remark + remark_on_batch_norm(RankPlan(setup.job, setup.sample, 0), setup.parameters) +
+      device_remark + setup.job.defaults_remark +
+      remark_on_batch_norm(RankPlan(setup.job, setup.sample, 0), setup.parameters) +
       first_warnings(setup.data);
+  const std::size_t weight_bytes = WeightLayout(setup.parameters).bytes(DType::f32);
   checked.checkpoint_bytes =
-      (WeightLayout(setup.parameters).bytes(DType::f32) + setup.job.optimizer.state_bytes(setup.parameters)) *
-      mesh_of(setup.job.axes).teams;
+      (weight_bytes + setup.job.optimizer.state_bytes(setup.parameters)) * mesh_of(setup.job.axes).teams +
+      (setup.job.settings.early_stop ? weight_bytes : 0);
+  for (const auto& artifacts : {setup.data.artifacts, setup.job.model->artifacts()}) {
+    for (const DataArtifact& artifact : artifacts) checked.artifact_names.push_back(artifact.name);
+  }
+  if (const DataArtifact* encoding = setup.data.encoding()) {
+    checked.encoding_name = encoding->name;
+    checked.encoding = encoding->content;
+  }
   return checked;
 }
 

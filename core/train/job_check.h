@@ -19,12 +19,19 @@ struct CheckedJob {
   std::string layout;
   JobIdentity identity;
   std::uint64_t checkpoint_bytes = 0;
+  // Of the files that will come with the trained model.
+  std::vector<std::string> artifact_names;
+  // The one of them that a checkpoint's weights need too. Its name is empty if there is none.
+  std::string encoding_name;
+  std::string encoding;
 };
 
 // Reads those keys, opens the data, the weights and the plugins and builds the model's graph, so that any
 // fault in them is an InputError before a process starts. Fills in every default, and settles `device` unless
-// other machines have the devices.
-CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true);
+// other machines have the devices. A job that is resumed has its weights in a checkpoint, and opens no
+// others.
+CheckedJob check_training_job(const Config& job, const Topology& topology, bool devices_are_here = true,
+                              bool is_resumed = false);
 
 // As much of that as can be done for a program, which may bring its own model, data and settings.
 void check_program_job(const Config& job, const Topology& topology, bool devices_are_here);

@@ -5,6 +5,7 @@
 
 #include "core/base/activity.h"
 #include "core/serving/serving.h"
+#include "core/train/training_loop.h"
 
 namespace trainrun {
 
@@ -46,7 +47,7 @@ void serve(Session& session, const TrainingJob& setup) {
   activity::enter("serving");
   StepResources resources{.step = serving.cluster.finished, .serving = &serving};
   const bool reports = axis.has(TRAINRUN_ASYNCHRONOUS) && network.rank == network.size();
-  if (reports) session.report(StartReport{setup.steps, setup.steps_per_epoch, setup.parameter_count()});
+  if (reports) session.report(start_report_of(setup));
   serving.report = [&](const trainrun_step& step) {
     if (!reports) throw Error("only the first server of an asynchronous strategy reports steps.");
     session.report(StepReport{++resources.step, step.samples, step.loss, std::sqrt(step.squared_norm),

@@ -5,12 +5,18 @@
 #include <utility>
 
 #include "core/base/activity.h"
+#include "core/checkpoint/identity.h"
 #include "core/io/atomic_file.h"
 #include "core/train/evaluation.h"
 #include "core/train/export.h"
 #include "core/train/worker_state.h"
 
 namespace trainrun {
+
+StartReport start_report_of(const TrainingJob& setup) {
+  return {setup.steps, setup.steps_per_epoch, setup.parameter_count(),
+          setup.job.needs().labels == DataNeeds::Labels::next_token};
+}
 
 TrainingLoop::TrainingLoop(Session& session, TrainingJob& setup, const Resources& resources,
                            Callbacks callbacks)
@@ -22,16 +28,40 @@ TrainingLoop::TrainingLoop(Session& session, TrainingJob& setup, const Resources
       progress_{.layout = describe_layout(setup.job.axes), .identity = setup.identity()},
       samples_(setup, session.network().rank, trainrun::steps_taken(&checkpoints_)),
       worker_(setup.start_worker(session.network(), resources, &checkpoints_)),
-      saver_(checkpoints_, worker_->runtime()) {
-  if (const Manifest* resumed = checkpoints_.resumed()) {
-    progress_.step = saved_step_ = own_steps_ = resumed->step;
-    for (const double loss : resumed->eval_losses) observe(loss);
-  }
+      saver_(checkpoints_, worker_->runtime()),
+      history_(setup.job.settings.early_stop ? setup.job.settings.early_stop->min_delta : 0) {
+  if (!setup.data.eval && checkpoints_.resumed() == nullptr) refuse_keep_best(session.job()["checkpoint"]);
+  if (is_first() && !worker_->memory_warning().empty())
+    session.remark("warning: " + worker_->memory_warning());
+  if (setup.job.settings.early_stop && (is_first() || !setup.job.is_asynchronous())) best_.emplace(*worker_);
+  if (setup.data.eval)
+    progress_.evaluation_checksum = identify_evaluation(setup.job.config, *setup.data.eval);
+  if (const Manifest* resumed = checkpoints_.resumed()) take_up(*resumed);
   if (setup.job.is_asynchronous()) {
     alone_.emplace(setup, *worker_, samples_.sequence());
   } else if (is_first()) {
-    session.report(StartReport{setup.steps, setup.steps_per_epoch, setup.parameter_count()});
+    session.report(start_report_of(setup));
   }
+}
+
+void TrainingLoop::take_up(const Manifest& resumed) {
+  progress_.step = saved_step_ = own_steps_ = resumed.step;
+  for (std::size_t index = 0; index <= resumed.eval_losses.size(); ++index) {
+    if (std::ranges::binary_search(resumed.evaluation_changes, std::ssize(progress_.eval_losses)))
+      forget_evaluations();
+    if (index < resumed.eval_losses.size()) observe(resumed.eval_losses[index]);
+  }
+  if (best_ && resumed.best_weights) {
+    best_->take_from(checkpoints_);
+    progress_.best_weights = resumed.best_weights;
+  } else if (best_ && resumed.best && !resumed.eval_losses.empty()) {
+    best_->take_current();
+    progress_.best_weights = {resumed.step, resumed.eval_losses.back()};
+  }
+  if (resumed.evaluation_checksum.empty() || resumed.evaluation_checksum == progress_.evaluation_checksum)
+    return;
+  forget_evaluations();
+  if (progress_.best_weights) progress_.best_weights->loss = INFINITY;
 }
 
 void TrainingLoop::run() {
@@ -58,6 +88,8 @@ bool TrainingLoop::step_together(const Dataset* batch) {
   const std::int64_t asked = host_nanoseconds();
   const LoadedBatch loaded = next_batch(batch);
   under_way_.push_back({{.step = step, .samples = loaded.samples}, host_nanoseconds() - asked});
+  // A batch without targets has no loss.
+  if (loaded.targets.weight == 0) under_way_.back().report.loss = NAN;
   trace_since("wait for data", asked);
   if (is_step_traced_)
     spans_.push_back({fmt::format("loader {}", loaded.thread), "load a batch", loaded.began, loaded.ended});
@@ -84,7 +116,7 @@ bool TrainingLoop::step_together(const Dataset* batch) {
   }
   if (is_due || (saving_.keep_best && progress_.best)) save(!is_last);
   if (!has_prepared_saving_ && is_save_near()) {
-    saver_.prepare(worker_->state());
+    saver_.prepare(state());
     has_prepared_saving_ = true;
   }
   if (was_interrupted_) {
@@ -133,7 +165,7 @@ void TrainingLoop::record(StepReport step, StepResult result) {
   expect_finite("loss", result.loss, step.step);
   expect_finite("gradient", result.grad_norm, step.step);
   step.step_ms = static_cast<double>(now - std::exchange(last_finish_, now)) / 1e6;
-  step.loss = result.loss;
+  if (!std::isnan(step.loss) || result.loss != 0) step.loss = result.loss;
   step.grad_norm = result.grad_norm;
   step.plugin_metrics = std::move(result.plugin_metrics);
   last_ = std::move(step);
@@ -177,7 +209,8 @@ void TrainingLoop::catch_up(std::int64_t finished, Order order) {
 }
 
 bool TrainingLoop::has_stopped_improving() const {
-  return setup_.job.settings.early_stop && setup_.job.settings.early_stop->is_due(progress_.eval_losses);
+  const std::optional<EarlyStop>& rule = setup_.job.settings.early_stop;
+  return rule && history_.evaluations_since_improvement() >= rule->patience;
 }
 
 bool TrainingLoop::should_stop() {
@@ -203,6 +236,10 @@ void TrainingLoop::evaluate_at(std::int64_t step) {
   result.step = evaluated_step_ = step;
   expect_finite("evaluation loss", result.loss, step);
   observe(result.loss);
+  if (best_ && (!progress_.best_weights || result.loss < progress_.best_weights->loss)) {
+    best_->take_current();
+    progress_.best_weights = {step, result.loss};
+  }
   if (is_first()) session_.report(result);
   trace_since("evaluate", began);
   if (callbacks_.on_evaluation) callbacks_.on_evaluation(result);
@@ -210,10 +247,16 @@ void TrainingLoop::evaluate_at(std::int64_t step) {
 }
 
 void TrainingLoop::observe(double eval_loss) {
-  progress_.best =
-      std::ranges::all_of(progress_.eval_losses, [&](double earlier) { return eval_loss < earlier; });
+  progress_.best = history_.add(eval_loss);
   progress_.eval_losses.push_back(eval_loss);
   setup_.schedule.observe(eval_loss);
+}
+
+// The evaluation data or the loss has changed.
+void TrainingLoop::forget_evaluations() {
+  progress_.evaluation_changes.push_back(std::ssize(progress_.eval_losses));
+  history_.clear();
+  setup_.schedule.forget_losses();
 }
 
 // Whether a periodic save will come in the next seconds, and before the end.
@@ -232,34 +275,59 @@ bool TrainingLoop::is_save_near() const {
   return ms_to_save < std::min(kLeadMs, ms_to_end);
 }
 
+std::vector<StatePiece> TrainingLoop::state() const {
+  std::vector<StatePiece> pieces = worker_->state();
+  if (progress_.best_weights) std::ranges::copy(best_->state(), std::back_inserter(pieces));
+  return pieces;
+}
+
 void TrainingLoop::save(bool in_background) {
   if (!saving_.enabled || std::exchange(saved_step_, progress_.step) == progress_.step) return;
   activity::enter("saving", progress_.step);
   const std::int64_t began = host_nanoseconds();
   if (is_first() && worker_->serving() != nullptr)
     worker_->serving()->order_save(progress_.step, in_background);
-  saver_.save(worker_->state(), progress_, in_background);
+  saver_.save(state(), progress_, in_background);
   trace_since("save", began);
+}
+
+void TrainingLoop::return_to_best() {
+  const std::int64_t step = progress_.best_weights->step;
+  activity::enter("evaluating", step);
+  best_->put_back();
+  if (session_.artifact_folder().empty()) return;
+  // It is evaluated again, since asynchronous workers changed the tables during its first evaluation, and
+  // since a resumed run may have other evaluation data.
+  EvalReport result = evaluate(*worker_, *setup_.data.eval);
+  result.step = step;
+  if (!is_first()) return;
+  session_.remark(fmt::format(
+      "The model is the best one, that of step {}, with an evaluation loss of {:.4f}.", step, result.loss));
+  session_.describe_model(result);
 }
 
 void TrainingLoop::export_model() {
   is_over_ = true;
-  const std::filesystem::path folder = session_.artifact_folder();
-  if (folder.empty() || (alone_ && !is_first())) return;
+  if (progress_.best_weights && progress_.best_weights->step != progress_.step) return_to_best();
+  if (session_.artifact_folder().empty() || (alone_ && !is_first())) return;
   activity::enter("writing the model");
-  export_weights(*worker_, folder / "model.safetensors");
+  export_weights(*worker_, session_.artifact_folder() / "model.safetensors");
   if (!is_first()) return;
-  setup_.job.model->write_trained(folder);
+  setup_.job.model->write_trained(session_.artifact_folder());
   for (const auto& artifacts : {setup_.data.artifacts, setup_.job.model->artifacts()}) {
-    for (const DataArtifact& artifact : artifacts)
-      write_file_atomically(folder / artifact.name, artifact.content);
+    for (const DataArtifact& artifact : artifacts) {
+      const std::filesystem::path file = session_.artifact_folder() / artifact.name;
+      std::filesystem::create_directories(file.parent_path());
+      write_file_atomically(file, artifact.content);
+    }
   }
 }
 
 void TrainingLoop::conclude() {
   if (is_over_) return;
   callbacks_ = {};
-  settle();
+  // The steps since the last evaluation may have made the best model.
+  if (settle().step != 0 && best_ && evaluated_step_ != progress_.step) evaluate_at(progress_.step);
   if (is_first() || !alone_) save(false);
   export_model();
 }

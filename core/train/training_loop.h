@@ -4,9 +4,13 @@
 
 #include "core/checkpoint/settings.h"
 #include "core/train/asynchronous_steps.h"
+#include "core/train/best_weights.h"
+#include "core/train/evaluation_history.h"
 #include "core/train/own_data.h"
 
 namespace trainrun {
+
+StartReport start_report_of(const TrainingJob& setup);
 
 // A worker's part of a job: its steps, with the evaluations and checkpoints between them, and the trained
 // model.
@@ -44,6 +48,7 @@ class TrainingLoop {
     std::int64_t waited_for_data = 0;
   };
 
+  void take_up(const Manifest& resumed);
   bool step_together(const Dataset* batch);
   bool step_alone(const Dataset* batch);
   LoadedBatch next_batch(const Dataset* given);
@@ -54,8 +59,11 @@ class TrainingLoop {
   bool should_stop();
   void evaluate_at(std::int64_t step);
   void observe(double eval_loss);
+  void forget_evaluations();
   bool is_save_near() const;
+  std::vector<StatePiece> state() const;
   void save(bool in_background);
+  void return_to_best();
   void export_model();
   void expect_finite(const char* what, double value, std::int64_t step) const;
   void trace_since(const char* name, std::int64_t begin);
@@ -70,6 +78,9 @@ class TrainingLoop {
   TrainingSamples samples_;
   std::unique_ptr<Worker> worker_;
   ShardSaver saver_;
+  EvaluationHistory history_;
+  // Only under `early_stop`.
+  std::optional<BestWeights> best_;
   std::unique_ptr<BatchLoader> loader_;
   std::optional<AsynchronousSteps> alone_;
   LoadedBatch given_;

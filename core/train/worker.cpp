@@ -9,24 +9,11 @@
 #include "core/runtime/step_trace.h"
 #include "core/serving/serving.h"
 #include "core/train/agreement.h"
+#include "core/train/memory_check.h"
 #include "core/train/worker_state.h"
 
 namespace trainrun {
 namespace {
-
-void check_memory(const MemoryNeeds& needs, const Device& device, int rank) {
-  const std::size_t available = device.memory_statistics().available;
-  if (needs.total() <= available) return;
-  const bool activations_dominate = needs.activations > needs.total() / 2;
-  throw InputError(
-      "rank {} needs {} MiB on its device and {} MiB are free: weights {}, gradients {}, optimiser {}, "
-      "activations {}. {} 'trainrun plan' shows what a setting saves.",
-      rank, needs.total() >> 20, available >> 20, needs.weights >> 20, needs.gradients >> 20,
-      needs.optimizer >> 20, needs.activations >> 20,
-      activations_dominate
-          ? "Lower train.micro_batch_size, or set train.recompute or train.precision: bf16."
-          : "Choose a strategy that splits the model over more workers, or freeze a part of it.");
-}
 
 bool is_replayable(const JobSpec& job, const Program& program) {
   return job.settings.replay && program.host_ops.empty() &&
@@ -99,7 +86,7 @@ void Worker::compile(const WorkerOptions& options) {
 
 void Worker::allocate() {
   const Pass& main = training_ ? *training_ : *evaluation_;
-  check_memory(plan_.memory_needs(main), runtime_->device(), runtime_->network().rank);
+  memory_warning_ = expect_room_for_worker(MemoryDemand::of(plan_, main), *runtime_, plan_.job().config);
   weights_.emplace(*runtime_, main.parameters, plan_.job().settings.precision);
   // The two passes never run at once, so they share an arena.
   const std::size_t arena_bytes =

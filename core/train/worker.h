@@ -57,6 +57,8 @@ class Worker {
   RankRuntime& runtime() { return *runtime_; }
   ParameterStore& weights() { return *weights_; }
   const Pass& evaluation() const { return *evaluation_; }
+  // Empty unless memory is too short for the job to run at its best.
+  const std::string& memory_warning() const { return memory_warning_; }
   // Null in a job without servers.
   Serving* serving() const { return serving_.get(); }
   // Elements of this rank's piece of a weight, or of the last step's gradient after the strategies'
@@ -121,6 +123,7 @@ class Worker {
   std::optional<Pass> training_, evaluation_;
   std::optional<ParameterStore> weights_;
   ProgramMemory memory_;
+  std::string memory_warning_;
   std::optional<StepClock> clock_;
   std::int64_t traced_steps_ = 0, clock_offset_ = 0;
   std::optional<std::int64_t> last_end_;

@@ -2,12 +2,16 @@
 
 #include <fmt/ranges.h>
 
+#include "core/checkpoint/finite.h"
+
 namespace trainrun {
 namespace {
 
 StatePiece as_own(const StatePiece& piece, int rank) {
-  return own_state(fmt::format("{}{}/{}", kOwnPrefix, rank, piece.saved.tensor), piece.data,
-                   piece.held.size(), piece.on_host);
+  StatePiece own = own_state(fmt::format("{}{}/{}", kOwnPrefix, rank, piece.saved.tensor), piece.data,
+                             piece.held.size(), piece.on_host);
+  own.must_be_finite = piece.must_be_finite;
+  return own;
 }
 
 }  // namespace
@@ -34,9 +38,11 @@ std::vector<StatePiece> model_state(const ParameterStore& weights, const Optimiz
       continue;
     }
     const auto add = [&](const char* prefix, Range held, float* data) {
-      if (data != nullptr)
-        state.push_back(
-            {{prefix + parameter.name, parameter.shape, piece.boxes, piece.counted()}, held, data});
+      if (data == nullptr) return;
+      state.push_back({.saved = {prefix + parameter.name, parameter.shape, piece.boxes, piece.counted()},
+                       .held = held,
+                       .data = data,
+                       .must_be_finite = changes_in_training(parameter)});
     };
     add(kWeightPrefix, piece.stored, weights.master(index));
     for (int slot = 0; slot < 2; ++slot)

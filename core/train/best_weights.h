@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "core/checkpoint/state.h"
+#include "core/train/worker.h"
+
+namespace trainrun {
+
+// A worker's copy, in host memory, of its weights at the best evaluation. Servers copy their own tables. All
+// workers make each call, between steps.
+class BestWeights {
+ public:
+  explicit BestWeights(Worker& worker);
+
+  // Whether a worker copies its piece of this parameter.
+  static bool covers(const Parameter& parameter);
+  // The elements of that copy which the worker writes to a checkpoint.
+  static Range saved_part(const Piece& piece) { return piece.replica == 0 ? piece.owned : Range{}; }
+
+  void take_current();
+  void take_from(CheckpointLink& checkpoint);
+  // What belongs in a checkpoint, once the copy has been taken.
+  const std::vector<StatePiece>& state() const { return state_; }
+  // Makes the copy the model. No step may follow.
+  void put_back();
+
+ private:
+  Worker& worker_;
+  // By parameter, and empty for those that are not covered.
+  std::vector<std::vector<float>> values_;
+  std::vector<StatePiece> state_;
+};
+
+}  // namespace trainrun

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "core/runtime/rank_runtime.h"
+#include "core/train/rank_plan.h"
+
+namespace trainrun {
+
+// The memory that one worker needs, or several together.
+struct MemoryDemand {
+  MemoryNeeds device;
+  // These two are in host memory, which on a CPU is the device's too.
+  std::size_t save_copy = 0;
+  std::size_t best_copy = 0;
+  int workers = 0;
+
+  static MemoryDemand of(const RankPlan& plan, const Pass& pass);
+  MemoryDemand& operator+=(const MemoryDemand& other);
+  std::size_t total(bool is_cpu) const { return device.total() + (is_cpu ? save_copy + best_copy : 0); }
+};
+
+bool computes_on_cpu(const Config& job);
+
+// Throws, with the settings that would help, unless `demand` fits the `available` bytes of the job's device.
+// A save can do without its copy, so if only that does not fit, it returns a warning. `who` has the demand.
+std::string expect_room(const MemoryDemand& demand, std::size_t available, const Config& job,
+                        const std::string& who);
+
+// The same for a worker that is about to allocate, and on a CPU for its node's workers together. All workers
+// take part.
+std::string expect_room_for_worker(const MemoryDemand& own, RankRuntime& runtime, const Config& job);
+
+}  // namespace trainrun
