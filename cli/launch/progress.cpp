@@ -59,7 +59,9 @@ void Progress::add(const EvalReport& eval) {
     line += fmt::format("  epoch {}", eval.step / plan_.steps_per_epoch);
   }
   line += fmt::format("  step {}  loss {:.4f}", eval.step, eval.loss);
-  if (eval.accuracy) line += fmt::format("  accuracy {:.2f}%", 100 * *eval.accuracy);
+  if (eval.accuracy)
+    line +=
+        fmt::format("  accuracy {:.2f}%{}", 100 * *eval.accuracy, plan_.predicts_tokens ? " per token" : "");
   if (eval.auc) line += fmt::format("  AUC {:.4f}", *eval.auc);
   print(line);
 }

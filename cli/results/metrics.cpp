@@ -114,6 +114,7 @@ void Metrics::record(const std::vector<Report>& reports) {
     events_.add(step, scalars);
   };
   for (const Report& report : reports) {
+    if (report.start) predicts_tokens_ = report.start->predicts_tokens;
     if (report.step) {
       add("train/", report.step->step, to_json(*report.step));
       steps_ = report.step->step;
