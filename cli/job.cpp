@@ -7,6 +7,7 @@
 #include "cli/idle_keys.h"
 #include "cli/system/files.h"
 #include "cli/system/process.h"
+#include "core/checkpoint/stored_job.h"
 #include "core/job/duration.h"
 #include "core/job/hostfile.h"
 #include "core/job/path_variables.h"
@@ -215,6 +216,10 @@ Job load_job(const JobOptions& options) {
   keys.insert(keys.end(),
               {"nodes", "launch", "ship", "output", "checkpoint", "timeout", "max_restarts", "min_workers"});
   config.expect_keys(keys);
+  if (!options.resumed_run.empty()) {
+    const std::string remark = follow_moved_inputs(config, options.resumed_run);
+    if (!remark.empty()) console::note(remark);
+  }
   restore_shipped_inputs(config);
 
   const Config nodes = config["nodes"];

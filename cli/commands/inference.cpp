@@ -27,6 +27,7 @@ struct RunOptions {
     refuse_idle_overrides(overrides, use);
     FinishedRun run(folder, overrides, describe_this_machine().cores);
     run.warn = console::warning;
+    if (!run.remark.empty()) console::note(run.remark);
     return run;
   }
 };

@@ -4,6 +4,7 @@
 #include "cli/console.h"
 #include "cli/launch/external.h"
 #include "cli/launch/launch.h"
+#include "cli/launch/resumed_job.h"
 #include "core/job/suggest.h"
 
 namespace trainrun {
@@ -75,18 +76,6 @@ void refuse_what_a_manager_decides(const ExternalStart& start, const JobOptions&
                   start.manager));
 }
 
-void aim_at_run(const Config& job, const fs::path& run) {
-  const Config weights = job["model"]["weights"];
-  if (!weights.present()) return;
-  const Config original = Config::load({run / "job.yml"}, {})["model"]["weights"];
-  if (!original.present() || original.path() != weights.path()) {
-    weights.fail(
-        "cannot change under --resume, which takes the weights from the checkpoint. Leave out one of the "
-        "two.");
-  }
-  if (!fs::exists(weights.path())) weights.set("null");
-}
-
 }  // namespace
 
 int run_command(const Arguments& arguments, const std::vector<std::string_view>& subcommands,
@@ -138,7 +127,7 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
   if (const Config steps = job.config["train"]["trace"]; trace && steps.integer_or(0, kNonNegative) == 0)
     steps.set(std::to_string(kTracedSteps));
   if (external && external->rank != 0) return serve_external_job(*external);
-  if (!resumed_run.empty()) aim_at_run(job.config, resumed_run);
+  if (!resumed_run.empty()) prepare_to_resume(job, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }
