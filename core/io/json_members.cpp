@@ -30,7 +30,7 @@ class JsonScanner {
   unsigned char next() const { return position_ < text_.size() ? text_[position_] : 0; }
 
   bool take(char wanted) {
-    if (next() != wanted) return false;
+    if (next() != static_cast<unsigned char>(wanted)) return false;
     ++position_;
     return true;
   }

@@ -226,7 +226,9 @@ TEST_F(HeldOutData, AJobWithoutARevisionIsReadAsTheFirstReleaseDid) {
 }
 
 // Stored runs find their held-out rows by drawing them again.
-TEST_F(HeldOutData, TheDrawIsTheSameInEveryRelease) { EXPECT_THAT(held_out(), ElementsAre(10, 15, 28, 47, 61, 72, 75, 97)); }
+TEST_F(HeldOutData, TheDrawIsTheSameInEveryRelease) {
+  EXPECT_THAT(held_out(), ElementsAre(10, 15, 28, 47, 61, 72, 75, 97));
+}
 
 }  // namespace
 }  // namespace trainrun::testing
