@@ -130,7 +130,11 @@ TEST(TimeShares, AddUpAndCountNoCommunicationForOneWorker) {
 TEST(EarlyStop, EndsEveryLayoutAtTheSameStepAndStaysStopped) {
   TinyJob job(TinyModel::mlp);
   const Overrides stop{"train={steps: 1000, eval_every: 2, early_stop: {patience: 2, min_delta: 100}}"};
-  const JobResult expected = job.run({"train={steps: 6, eval_every: 2}"});
+  const auto best_of = [](const JobResult& result) {
+    return std::ranges::min(result.evaluations, {}, &Evaluation::loss);
+  };
+  JobResult expected = job.run({"train={steps: 6, eval_every: 2}"});
+  expected.weights = job.run({"train.steps=" + std::to_string(best_of(expected).step)}).weights;
   for (const Overrides& layout :
        {Overrides{}, {on_nodes({3}), "strategy=pipeline"}, {"nodes=[{workers: 2, servers: 1}]"}}) {
     const JobResult result = job.run(stop + layout);
@@ -142,8 +146,7 @@ TEST(EarlyStop, EndsEveryLayoutAtTheSameStepAndStaysStopped) {
                                                "strategy={name: ps, sync: asp, push_every: 2}"});
   ASSERT_EQ(alone.process.status, 0) << alone.process;
   EXPECT_EQ(alone.evaluations.back().step, alone.losses.size());
-  EXPECT_NEAR(json::parse(run_trainrun({"eval", alone.folder}).out)["loss"], alone.evaluations.back().loss,
-              1e-6);
+  EXPECT_NEAR(json::parse(run_trainrun({"eval", alone.folder}).out)["loss"], best_of(alone).loss, 1e-6);
   const std::string summary = read_text(alone.folder / "summary.json");
   EXPECT_EQ(run_trainrun({"--resume", alone.folder}).status, 0);
   EXPECT_EQ(read_text(alone.folder / "summary.json"), summary);
