@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -38,6 +40,7 @@ struct SharedSegment::Presence {
 };
 
 // An anonymous file, mapped. Each member locks one byte of it, which the kernel unlocks when the member ends.
+// `ulimit -f` applies to such a file too. Beyond that limit, the file only has the id of a System V segment.
 class SharedSegment::Mapping {
  public:
   Mapping() = default;
@@ -51,7 +54,10 @@ class SharedSegment::Mapping {
   // Returns the address by which other processes open it.
   std::string create(std::size_t bytes) {
     file_ = memfd_create("trainrun", MFD_CLOEXEC);
-    if (file_ < 0 || ftruncate(file_, static_cast<off_t>(bytes)) != 0) {
+    rlimit limit{};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    if (file_ < 0 || (bytes > limit.rlim_cur ? !create_segment(bytes)
+                                             : ftruncate(file_, static_cast<off_t>(bytes)) != 0)) {
       throw Error("cannot create shared memory: {}", last_error());
     }
     return fmt::format("/proc/{}/fd/{} {}", getpid(), file_, identity());
@@ -66,7 +72,7 @@ class SharedSegment::Mapping {
 
   std::byte* join(int member, std::size_t bytes) {
     bytes_ = bytes;
-    data_ = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+    if (data_ == MAP_FAILED) data_ = map(bytes);
     struct flock lock = lock_of(member);
     if (data_ == MAP_FAILED || fcntl(file_, F_OFD_SETLK, &lock) != 0) {
       throw Error("cannot map {} MiB of shared memory: {}", bytes >> 20, last_error());
@@ -81,6 +87,22 @@ class SharedSegment::Mapping {
   }
 
  private:
+  bool create_segment(std::size_t bytes) {
+    const int id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | SHM_NORESERVE | S_IRUSR | S_IWUSR);
+    if (id < 0) return false;
+    bytes_ = bytes;
+    data_ = shmat(id, nullptr, 0);
+    // Linux lets others attach a removed segment, and frees it with its last user.
+    shmctl(id, IPC_RMID, nullptr);
+    return data_ != MAP_FAILED && pwrite(file_, &id, sizeof id, 0) == sizeof id;
+  }
+
+  void* map(std::size_t bytes) const {
+    if (int id = 0; lseek(file_, 0, SEEK_END) == sizeof id && pread(file_, &id, sizeof id, 0) == sizeof id)
+      return shmat(id, nullptr, 0);
+    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+  }
+
   static struct flock lock_of(int member) {
     return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
   }
