@@ -174,7 +174,8 @@ OutputFolder::OutputFolder(const Job& job, const CheckedJob& checked, Earlier ea
                               : job.config.to_yaml());
   fs::remove_all(waiting_room());
   fs::create_directories(waiting_room() / "logs");
-  if (earlier != Earlier::kResume || !fs::exists(base_folder_of(path()))) prepare_base_files();
+  if (earlier != Earlier::kResume || !checkpoints().holds_any() || !fs::exists(base_folder_of(path())))
+    prepare_base_files();
   if (!holds_run(path()) || !job.trains()) take_over();
 }
 

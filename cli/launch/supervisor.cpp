@@ -106,7 +106,10 @@ class Supervisor {
     std::vector<Start> starts(hosts_.size());
     for (const PlacedRank& place : places_) {
       starts[place.host].ranks.push_back(place.launch);
-      if (asynchronous_ && !place.is_server) starts[place.host].ranks.back().replacements = kReplacements;
+      // A new rank 0 would not have the best weights, which only a checkpoint brings back.
+      const bool has_best_weights = place.number == 0 && job_.config["train"]["early_stop"].present();
+      if (asynchronous_ && !place.is_server && !has_best_weights)
+        starts[place.host].ranks.back().replacements = kReplacements;
     }
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       Start& start = starts[host];
