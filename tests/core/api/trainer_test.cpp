@@ -81,6 +81,24 @@ TEST(Trainer, StopsOnceTheLossNoLongerFallsEnough) {
   EXPECT_EQ(trainer.steps_taken(), 5);
 }
 
+TEST(Trainer, HasTheBestModelAfterAnEarlyStop) {
+  // The first step brings w to 2, and the later ones overshoot: to 6, and then to -6.
+  Job job = line("steps: 100, eval_every: 1, early_stop: 2");
+  job.learning_rate = [](std::int64_t step, double scheduled) { return step == 1 ? scheduled : 0.5; };
+  Trainer fitted(job);
+  fitted.fit();
+  EXPECT_EQ(fitted.steps_taken(), 3);
+  EXPECT_EQ(weight_of(fitted), 2);
+  EXPECT_EQ(fitted.evaluate().loss, 4);
+
+  Trainer stopped(job);
+  stopped.step();
+  stopped.step();
+  EXPECT_EQ(weight_of(stopped), 6);
+  stopped.stop();
+  EXPECT_EQ(weight_of(stopped), 2);
+}
+
 TEST(Trainer, SavesAndLoadsBeforeAndAfterTraining) {
   const testing::TempDir folder;
   Trainer trainer(line());
