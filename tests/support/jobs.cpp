@@ -128,7 +128,8 @@ void read_metrics(JobResult& result) {
       return json.contains(key) ? std::optional(json[key].get<double>()) : std::nullopt;
     };
     if (json.at("event") == "step") {
-      result.losses.push_back(json.at("loss"));
+      // A batch without targets has no loss.
+      result.losses.push_back(json.at("loss").is_null() ? 0 : json["loss"].get<double>());
       result.grad_norms.push_back(json.at("grad_norm"));
       result.learning_rates.push_back(json.at("lr"));
     } else if (json.at("event") == "eval") {

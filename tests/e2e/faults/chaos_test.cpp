@@ -117,7 +117,8 @@ TEST_P(Chaos, LeavesTheSameWeightsAndNothingElse) {
     EXPECT_TRUE(eventually([&] { return std::ranges::none_of(seen, is_running); })) << result.process;
     EXPECT_TRUE(fs::is_empty(running.temporary()));
     for (const fs::path& file : fs::recursive_directory_iterator(result.folder))
-      EXPECT_NE(file.filename().string()[0], '.') << file;
+      EXPECT_TRUE(file == result.folder / ".trainrun" || file.filename().string()[0] != '.') << file;
+    EXPECT_FALSE(fs::exists(result.folder / ".trainrun/next"));
     for (const fs::path& file :
          fs::recursive_directory_iterator(server_ ? server_->path("cache") : result.folder)) {
       EXPECT_THAT(file.filename(), Not(::testing::ContainsRegex("unfinished|^results")));
