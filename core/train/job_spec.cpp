@@ -1,7 +1,5 @@
 #include "core/train/job_spec.h"
 
-#include <cmath>
-
 #include "core/base/error.h"
 #include "core/data/stored_runs.h"
 #include "core/models/freezing.h"
@@ -9,16 +7,6 @@
 #include "core/train/fine_tuning.h"
 
 namespace trainrun {
-
-bool EarlyStop::is_due(const std::vector<double>& eval_losses) const {
-  double best = INFINITY;
-  std::int64_t since_best = 0;
-  for (const double loss : eval_losses) {
-    since_best = loss < best - min_delta ? 0 : since_best + 1;
-    if (since_best == 0) best = loss;
-  }
-  return since_best >= patience;
-}
 
 TrainSettings::TrainSettings(const Config& section) {
   section.expect_keys({"batch_size", "micro_batch_size", "epochs", "steps", "eval_every", "seed",

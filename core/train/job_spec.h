@@ -18,9 +18,6 @@ namespace trainrun {
 struct EarlyStop {
   std::int64_t patience = 0;
   double min_delta = 0;
-
-  // Whether the last `patience` evaluations have all failed to improve on the best loss before them.
-  bool is_due(const std::vector<double>& eval_losses) const;
 };
 
 // The job's `train`.

@@ -1,4 +1,4 @@
-"""Records the ids that transformers' AutoTokenizer gives for folders whose tokenizer is spread over several files.
+"""Records the ids that transformers' AutoTokenizer gives for tokenizers that are spread over several files.
 
 It writes tests/core/text/fixtures/folders.json, with which the C++ tests compare.
 """
@@ -16,11 +16,12 @@ GPT2 = {"tokenizer_class": "GPT2Tokenizer"}
 SETTINGS = "tokenizer_config.json"
 
 LISTED = {"490": {"content": "<note>", "lstrip": True}, "481": {"content": "<tool>", "special": True}}
-# Each is the files beside the tokenizer.json, or with "vocabulary" in its name, beside vocab.json and merges.txt.
+# The files beside the tokenizer.json or, with "vocabulary" in the name, beside vocab.json and merges.txt.
 FOLDERS = {
     "listed tokens": {SETTINGS: GENERAL | {"added_tokens_decoder": LISTED}},
     "named tokens": {
-        SETTINGS: GENERAL | {"pad_token": "<pad>", "eos_token": "<end>", "additional_special_tokens": ["<tool>", "the"]}
+        SETTINGS: GENERAL
+        | {"pad_token": "<pad>", "eos_token": "<end>", "additional_special_tokens": ["<tool>", "the"]}
     },
     "extra tokens": {SETTINGS: GENERAL | {"extra_special_tokens": ["<note>"], "tool_token": "<tool>"}},
     "older files": {
@@ -33,9 +34,14 @@ FOLDERS = {
         "special_tokens_map.json": {"eos_token": "<end>"},
         "added_tokens.json": {"<pad>": 483},
     },
-    "split special tokens": {SETTINGS: GENERAL | {"added_tokens_decoder": LISTED, "split_special_tokens": True}},
+    "split special tokens": {
+        SETTINGS: GENERAL | {"added_tokens_decoder": LISTED, "split_special_tokens": True}
+    },
     "prefix space": {SETTINGS: GPT2 | {"add_prefix_space": True}},
-    "prefix space by the model's type": {SETTINGS: {"add_prefix_space": True}, "config.json": {"model_type": "gpt2"}},
+    "prefix space by the model's type": {
+        SETTINGS: {"add_prefix_space": True},
+        "config.json": {"model_type": "gpt2"},
+    },
     "prefix space for the general class": {SETTINGS: GENERAL | {"add_prefix_space": True}},
     "vocabulary alone": {"config.json": {"model_type": "gpt2"}},
     "vocabulary with a start token": {
@@ -49,7 +55,9 @@ def measure(name, files):
     description = json.loads((FIXTURES / "tokenizer.json").read_text())
     with tempfile.TemporaryDirectory() as folder:
         if "vocabulary" in name:
-            Path(folder, "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in description["model"]["merges"]))
+            Path(folder, "merges.txt").write_text(
+                "".join(f"{a} {b}\n" for a, b in description["model"]["merges"])
+            )
             own = {"vocab.json": description["model"]["vocab"]}
         else:
             own = {"tokenizer.json": description}

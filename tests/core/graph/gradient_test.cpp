@@ -214,9 +214,13 @@ Attributes window(const Shape& kernel, const Shape& stride, const Shape& padding
 Build batch_norm(const Shape& shape, int training = 1) {
   return [=](Subject& s) {
     const Shape channels{shape.back()};
+    ValueId variance = s.layers.statistic("variance", channels, 1);
+    // The step fills every parameter with numbers of both signs.
+    const Attributes magnitude{{"function", static_cast<int>(Function::abs)},
+                               {"dtype", static_cast<int>(DType::f32)}};
+    if (training == 0) variance = s.op("pointwise", {variance}, magnitude);
     return s.op("batch_norm",
-                {s.x(shape), s.x(channels), s.x(channels), s.layers.statistic("mean", channels, 0),
-                 s.layers.statistic("variance", channels, 1)},
+                {s.x(shape), s.x(channels), s.x(channels), s.layers.statistic("mean", channels, 0), variance},
                 {{"eps", 1e-5}, {"momentum", 0.1}, {"training", training}});
   };
 }

@@ -34,8 +34,15 @@ CASES = {
         models.resnet([4, 8]).eval(), images(3, 20, 20), UNOPTIMIZED, options={"batch_norm": "train"}
     ),
     "encoder": lambda: Case(disturbed(models.Encoder()), sentences(), DYNAMIC),
-    "encoder_traced_14": lambda: Case(models.Encoder(), sentences(), TRACED_DYNAMIC | {"opset_version": 14}, options={"train": ["positions"]}),
-    "attender_traced": lambda: Case(models.Attender(0), sentences(), TRACED | FOR_TRAINING, 3, {"train": ["summary"]}),
+    "encoder_traced_14": lambda: Case(
+        models.Encoder(),
+        sentences(),
+        TRACED_DYNAMIC | {"opset_version": 14},
+        options={"train": ["positions"]},
+    ),
+    "attender_traced": lambda: Case(
+        models.Attender(0), sentences(), TRACED | FOR_TRAINING, 3, {"train": ["summary"]}
+    ),
     "mixed": lambda: Case(models.Mixed(), sentences(), DYNAMIC),
 }
 MORE_CASES = {

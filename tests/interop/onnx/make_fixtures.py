@@ -33,8 +33,19 @@ def export(name, model, inputs, options, external=False):
         proto = onnx.load(f"{work}/model.onnx")
     # The exporter's other notes hold stack traces.
     graph = proto.graph
-    for part in (proto, graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *graph.value_info):
-        keep(part.metadata_props, lambda note: note.key.endswith((".graph_signature", ".fx_node", ".folded_from")))
+    for part in (
+        proto,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+        *graph.value_info,
+    ):
+        keep(
+            part.metadata_props,
+            lambda note: note.key.endswith((".graph_signature", ".fx_node", ".folded_from")),
+        )
         part.ClearField("doc_string")
     keep(graph.value_info, lambda value: value.metadata_props)
     for node in graph.node:
@@ -53,7 +64,10 @@ losses = {
 }
 export("attender", models.Attender(0.2), data["sentences"], for_training)
 mixed = models.Mixed()
-for name, options in {"mixed": models.DYNAMIC, "mixed_unoptimized": models.DYNAMIC | {"optimize": False}}.items():
+for name, options in {
+    "mixed": models.DYNAMIC,
+    "mixed_unoptimized": models.DYNAMIC | {"optimize": False},
+}.items():
     losses[name] = export(name, copy.deepcopy(mixed), data["sentences"], options)
 # This exporter keeps no record, and with it no padding_idx.
 mixed.tokens.padding_idx = None
@@ -65,8 +79,8 @@ export("tied_head", models.TiedHead(), data["sentences"], models.DYNAMIC)
 
 def mean_of_copies(name, count):
     return (
-        f"{name}0 = Exp(zeros) {name}1 = Constant <value_ints = [{count}, 5]> () {name}2 = Expand({name}0, {name}1) "
-        f"{name} = ReduceMean <axes = [0]> ({name}2)"
+        f"{name}0 = Exp(zeros) {name}1 = Constant <value_ints = [{count}, 5]> () "
+        f"{name}2 = Expand({name}0, {name}1) {name} = ReduceMean <axes = [0]> ({name}2)"
     )
 
 

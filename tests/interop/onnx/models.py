@@ -122,7 +122,7 @@ class Attender(nn.Module):
 
 
 class Mixed(nn.Module):
-    """Buffers where weights usually are, parameters where constants usually are, and two layers that start equal."""
+    """A buffer that looks like a weight, parameters that look like constants, and two equal layers."""
 
     def __init__(self):
         super().__init__()
