@@ -28,7 +28,8 @@ struct NodeProcesses {
 std::vector<ListedNode> listed_nodes(const Job& job) {
   // The topology has the chief first, and it alone has the values of `env`.
   std::vector<Config> items = job.config["nodes"].items();
-  std::ranges::stable_partition(items, [](const Config& item) { return item["chief"].flag_or(false); });
+  std::stable_partition(items.begin(), items.end(),
+                        [](const Config& item) { return item["chief"].flag_or(false); });
   std::vector<ListedNode> listed;
   listed.reserve(items.size());
   for (const Config& item : items) listed.push_back({item, job.topology.nodes[listed.size()]});
@@ -132,7 +133,7 @@ void place_servers(const std::vector<ListedNode>& listed, std::vector<NodeProces
 }
 
 Config describe_node(const NodeProcesses& group) {
-  const Config node = Config::parse("{}");
+  Config node = Config::parse("{}");
   const std::string& hostname = group.processes[0]->machine.hostname;
   node["host"].set_text(is_login_name(hostname) ? hostname : "unnamed");
   node["workers"].set(std::to_string(group.processes.size()));
