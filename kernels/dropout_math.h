@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/kernel.h"
@@ -12,16 +13,21 @@ namespace trainrun {
 struct DropoutMask {
   std::uint64_t key = 0;
   float rate = 0;
+  float gain = 1;  // of what is kept
+  std::uint32_t threshold = 0;
 
   explicit DropoutMask(const Attributes& attributes)
-      : key(static_cast<std::uint64_t>(attributes.integer("key"))), rate(attributes.real32("rate")) {}
+      : key(static_cast<std::uint64_t>(attributes.integer("key"))),
+        rate(attributes.real32("rate")),
+        gain(rate < 1 ? 1 / (1 - rate) : 0),
+        threshold(static_cast<std::uint32_t>(std::ceil(rate * 0x1p24F))) {}
 
   TRAINRUN_PORTABLE PhiloxBlock block_of(std::int64_t index, std::int32_t step) const {
     return philox(key, static_cast<std::uint64_t>(index) / 4, static_cast<std::uint64_t>(step));
   }
-  TRAINRUN_PORTABLE float factor(std::uint32_t word) const {
-    return unit_interval(word) < rate ? 0.0F : 1 / (1 - rate);
-  }
+  // Whether unit_interval(word) >= rate, without the conversion, which is slow on a GPU.
+  TRAINRUN_PORTABLE bool keeps(std::uint32_t word) const { return word >> 8 >= threshold; }
+  TRAINRUN_PORTABLE float factor(std::uint32_t word) const { return keeps(word) ? gain : 0; }
   TRAINRUN_PORTABLE float factor(const PhiloxBlock& block, std::int64_t index) const {
     return factor(block.word[index & 3]);
   }

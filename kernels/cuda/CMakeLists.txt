@@ -15,7 +15,7 @@ endif()
 
 # Machine code for three generations, and PTX from which the driver compiles for later ones.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "The GPUs to compile for")
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80;90-real" CACHE STRING "The GPUs to compile for")
 endif()
 enable_language(CUDA)
 # CMake knows this flag from 3.25.2 on, and Debian 12 has 3.25.1.
@@ -60,6 +60,16 @@ set_target_properties(backend_cuda PROPERTIES
   PREFIX "" OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY ${TRAINRUN_BACKEND_DIR}
   BUILD_RPATH "$ORIGIN/../runtime" INSTALL_RPATH "$ORIGIN/../runtime" INSTALL_RPATH_USE_LINK_PATH ON
   CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+# Hopper's own products need the target sm_90a, which CMake 3.25 cannot name.
+set(other_architectures ${CMAKE_CUDA_ARCHITECTURES})
+list(REMOVE_ITEM other_architectures 90-real)
+if(NOT other_architectures STREQUAL CMAKE_CUDA_ARCHITECTURES)
+  target_compile_options(backend_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
+  if(NOT other_architectures)
+    set(other_architectures OFF)
+  endif()
+  set_target_properties(backend_cuda PROPERTIES CUDA_ARCHITECTURES "${other_architectures}")
+endif()
 set_source_files_properties(nvidia/accelerator.cpp PROPERTIES
   COMPILE_DEFINITIONS TRAINRUN_OLDEST_ARCHITECTURE=${oldest_architecture})
 # The front end only builds descriptors, and compiles in a fraction of the time unoptimised.

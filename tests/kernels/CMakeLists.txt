@@ -6,12 +6,13 @@ set(sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
 # A thread's own arrays have their bounds checked, which costs far less than guarding its stack.
 set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
   "-O1;-g1;${sanitizers};--param=asan-stack=0;-fno-strict-aliasing;-Wno-unknown-pragmas;-include;${CMAKE_CURRENT_SOURCE_DIR}/emulation/thread_block.h")
-set_source_files_properties(emulation/libraries.cpp PROPERTIES COMPILE_OPTIONS "-O1;${sanitizers}")
+set_source_files_properties(emulation/libraries.cpp emulation/tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O1;${sanitizers}")
 # The sanitizers cannot follow its jumps from stack to stack.
 set_source_files_properties(emulation/thread_block.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 add_library(thread_block OBJECT emulation/thread_block.cpp)
 target_link_libraries(thread_block PUBLIC trainrun_accelerator)
-add_library(backend_emulated MODULE ${device_sources} ${host_sources} emulation/emulated.cpp emulation/libraries.cpp)
+add_library(backend_emulated MODULE ${device_sources} ${host_sources}
+  emulation/emulated.cpp emulation/libraries.cpp emulation/tensor_cores.cpp)
 target_link_libraries(backend_emulated PRIVATE thread_block trainrun_cpu)
 target_link_options(backend_emulated PRIVATE ${sanitizers})
 set_target_properties(backend_emulated PROPERTIES

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/ops/flash_attention.h"
 #include "kernels/cuda/ops/tiled_attention.h"
 
 namespace trainrun::cuda {
@@ -30,6 +31,7 @@ FusedAttention describe(const AttentionGeometry& g, bool backward) {
 Routine attention(const KernelSpec& spec, Platform& platform) {
   const AttentionGeometry g(spec);
   const bool backward = spec.name == "attention_grad";
+  if (suits_flash_attention(spec)) return backward ? flash_attention_grad(spec) : flash_attention(spec);
   const std::optional<LibraryCall> fused =
       suits_cudnn(spec, g) ? platform.plan(describe(g, backward)) : std::nullopt;
   if (!fused) return backward ? tiled_attention_grad(spec) : tiled_attention(spec);

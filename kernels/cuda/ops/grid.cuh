@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <variant>
 
 #include "kernels/cuda/cuda_kernel.h"
 #include "kernels/cuda/ops/intrinsics.cuh"
@@ -24,11 +25,15 @@ TRAINRUN_PORTABLE T greater(T a, std::type_identity_t<T> b) {
   return a < b ? b : a;
 }
 
-template <typename... Parameters>
+// A kernel that needs more than 48 KiB of shared memory names its type here, and calls shared_memory().
+template <typename Shared = std::monostate, typename... Parameters>
 void launch(const Launch& io, Index blocks, int threads, void (*kernel)(Parameters...),
             std::type_identity_t<Parameters>... arguments) {
   if (blocks > std::numeric_limits<int>::max()) refuse(io.spec(), "it is too large for one grid");
-  if (blocks > 0) start_grid(io.stream(), static_cast<unsigned>(blocks), threads, kernel, arguments...);
+  constexpr int kSharedBytes = std::is_empty_v<Shared> ? 0 : sizeof(Shared);
+  static_assert(kSharedBytes <= 99 << 10, "sm_86 and sm_89 have no more for a block");
+  if (blocks > 0)
+    start_grid(io.stream(), static_cast<unsigned>(blocks), threads, kSharedBytes, kernel, arguments...);
 }
 
 template <typename Body>

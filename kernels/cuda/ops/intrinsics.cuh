@@ -10,9 +10,18 @@
 namespace trainrun::cuda {
 
 template <typename... Parameters>
-void start_grid(void* stream, unsigned blocks, unsigned threads, void (*kernel)(Parameters...),
-                Parameters... arguments) {
-  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+void start_grid(void* stream, unsigned blocks, unsigned threads, int shared_bytes,
+                void (*kernel)(Parameters...), Parameters... arguments) {
+  if (shared_bytes > 0)
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+  kernel<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(stream)>>>(arguments...);
+}
+
+// What the launch set aside for each block.
+template <typename Shared>
+__device__ __forceinline__ Shared& shared_memory() {
+  extern __shared__ __align__(1024) unsigned char shared_bytes[];
+  return *reinterpret_cast<Shared*>(shared_bytes);
 }
 
 __device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
@@ -32,6 +41,11 @@ __device__ __forceinline__ std::int64_t nanoseconds_now() {
 }
 
 __device__ __forceinline__ float rough_exp(float x) { return __expf(x); }
+__device__ __forceinline__ float rough_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
 __device__ __forceinline__ float rough_inverse(float x) { return __fdividef(1, x); }
 
 }  // namespace trainrun::cuda

@@ -20,8 +20,8 @@ void add_attention(CaseTable& t, const AttentionSizes& n, Attributes attributes)
     gradients.push_back(t.result(of_heads(heads)));
   }
   inputs.push_back(opaque(BatchState{.first_sample = 3, .step = 7}));
-  // cuDNN rounds the probabilities. It never gets dropout.
-  const bool rounds = attributes.real("rate") == 0 && n.head_size % 8 == 0;
+  // The tensor cores take the probabilities in bf16.
+  const bool rounds = n.head_size % 8 == 0;
   const OpCase forward{"attention",
                        attributes,
                        inputs,
@@ -126,6 +126,8 @@ void add_sequence_cases(CaseTable& table) {
   add_attention(table, {1, 9, 2, 2, 136}, causal);
   add_attention(table, {2, 67, 2, 1, 6}, dropping);
   add_attention(table, {1, 128, 1, 1, 64}, dropping.with("packed", 1));
+  add_attention(table, {1, 67, 2, 1, 72}, dropping);
+  add_attention(table, {1, 66, 1, 1, 8}, dropping.with("causal", 0));
   add_decoding(table, 1, 0);
   add_decoding(table, 1, 77);
   add_decoding(table, 70, 5);
@@ -141,6 +143,10 @@ void add_sequence_cases(CaseTable& table) {
   if (!table.large) return;
   add_attention(table, {2, 1024, 12, 12, 64}, packed);
   add_attention(table, {1, 512, 8, 2, 128}, causal);
+  add_attention(table, {2, 1001, 6, 2, 96}, dropping);
+  add_attention(table, {2, 512, 4, 4, 64}, dropping.with("packed", 1));
+  add_attention(table, {3, 333, 4, 1, 32}, {});
+  add_attention(table, {1, 300, 2, 1, 256}, causal);
   add_sparse(table, {4096, 26}, 50000, 16);
   add_embedding(table, 8192, 5000, 256);
 }

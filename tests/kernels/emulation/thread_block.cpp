@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <stdexcept>
@@ -34,6 +35,8 @@ std::array<Fiber, kMostThreads> fibers;
 Place scheduler;
 const std::function<void()>* current_kernel = nullptr;
 bool reversed = false;
+alignas(1024) std::array<std::uint8_t, 99 << 10> shared;
+std::size_t shared_size = 0;
 
 // Callers must assume nothing of what these change, since other fibers run before they return.
 [[gnu::noipa]] void jump(Place& place) { __builtin_longjmp(place.data(), 1); }
@@ -111,7 +114,8 @@ void run_block(unsigned threads) {
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+              const std::function<void()>& kernel) {
   if (blocks == 0 || threads == 0 || threads > kMostThreads || threads % kLanes != 0)
     throw std::logic_error("a grid needs blocks of 1 to 32 whole warps");
   const std::lock_guard lock(one_grid);
@@ -119,6 +123,8 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
   blockDim.x = threads;
   for (unsigned turn = 0; turn < blocks; ++turn) {
     blockIdx.x = in_turn(turn, blocks);
+    shared_size = shared_bytes;
+    std::fill_n(shared.begin(), shared_bytes, 0xFF);
     run_block(threads);
   }
 }
@@ -127,6 +133,8 @@ void reverse_order() {
   const std::lock_guard lock(one_grid);
   reversed = !reversed;
 }
+
+void* block_memory(std::size_t bytes) { return bytes == shared_size ? shared.data() : nullptr; }
 
 void block_barrier() { pause(State::at_barrier); }
 

@@ -24,11 +24,14 @@ namespace trainrun::cuda {
 namespace emulation {
 
 // Throws what a GPU would refuse, and if threads wait for one another in vain.
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+              const std::function<void()>& kernel);
 // Makes later grids run their blocks, warps and lanes in the opposite order. A warp runs as far ahead of the
 // others as the barriers let it, so a race changes the result.
 void reverse_order();
 
+// It starts as NaN in each block. Null unless the launch asked for as many bytes.
+void* block_memory(std::size_t bytes);
 void block_barrier();
 std::uint64_t swap_in_warp(unsigned mask, std::uint64_t value, int distance);
 
@@ -57,11 +60,16 @@ inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 // Those of intrinsics.cuh.
 
 template <typename... Parameters>
-void start_grid(void* /*stream*/, unsigned blocks, unsigned threads, void (*kernel)(Parameters...),
-                Parameters... arguments) {
+void start_grid(void* /*stream*/, unsigned blocks, unsigned threads, int shared_bytes,
+                void (*kernel)(Parameters...), Parameters... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...) &&
                 sizeof(std::tuple<Parameters...>) <= 4096);
-  emulation::run_grid(blocks, threads, [&] { kernel(arguments...); });
+  emulation::run_grid(blocks, threads, shared_bytes, [&] { kernel(arguments...); });
+}
+
+template <typename Shared>
+Shared& shared_memory() {
+  return *static_cast<Shared*>(emulation::block_memory(sizeof(Shared)));
 }
 
 inline std::uint32_t round_pair(float low, float high) {
@@ -74,6 +82,23 @@ inline std::int64_t nanoseconds_now() {
 }
 
 inline float rough_exp(float x) { return std::exp(x); }
+inline float rough_exp2(float x) { return std::exp2(x); }
 inline float rough_inverse(float x) { return 1 / x; }
+
+// Those of tensor_cores.cuh. A copy or a product spoils its target when it starts, and takes effect only when
+// its thread waits for it.
+
+void start_copy(void* target, const void* source, bool exists);
+void finish_copies();
+void start_dot_rows(float (&sums)[32], const BFloat16* a, const BFloat16* b, bool adds);
+void start_product(float (&sums)[32], std::uint32_t (&a)[16], const BFloat16* b, bool is_first);
+void close_products();
+void finish_products_but(std::size_t left);
+
+template <int kLeft>
+void finish_products() {
+  finish_products_but(kLeft);
+}
+inline void pin(float (&/*sums*/)[32]) {}
 
 }  // namespace trainrun::cuda

@@ -1,0 +1,274 @@
+#include "kernels/cuda/ops/flash_attention.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/ops/flash_problem.cuh"
+
+namespace trainrun::cuda {
+namespace flash {
+namespace {
+
+// Registers decide how many blocks share a multiprocessor. One computes its exponentials while the tensor
+// cores work for another.
+constexpr int resident_blocks(int panels, int for_one_panel) { return panels == 1 ? for_one_panel : 2; }
+
+template <int kPanels, bool kDrops>
+struct ForwardTiles {
+  HeadTile<kPanels> queries;
+  typename KeyStream<kPanels, kDrops>::Stages stages;
+};
+
+// The softmax is taken a tile of keys at a time, rescaling the sums whenever a row's maximum rises.
+template <int kPanels, bool kDrops>
+__global__ void __launch_bounds__(kTileThreads, resident_blocks(kPanels, 4))
+    attend_tile(const __grid_constant__ Problem p) {
+  auto& [queries, stages] = shared_memory<ForwardTiles<kPanels, kDrops>>();
+  const TilePlace own = p.own_tile(p.g.heads, true);
+  const KeyStream<kPanels, kDrops> stream(p, own, stages);
+  queries.start_loading(p.like_queries(p.inputs.q, own));
+  stream.start_loading(0);
+
+  HeadSums<kPanels> y;
+  Floats<2> max{{-INFINITY, -INFINITY}}, sum{};
+  for (int tile = 0; tile < stream.tiles(); ++tile) {
+    finish_copies();
+    __syncthreads();
+    Square scores;
+    queries.start_dots(stages.keys[tile % 2], scores);
+    stream.start_loading(tile + 1);
+    finish_products<0>();
+    pin(scores.at);
+    stream.hide_unseen(tile, scores);
+
+    Floats<2> highest{{-INFINITY, -INFINITY}};
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i)
+      highest[Square::half_of(i)] = fmaxf(highest[Square::half_of(i)], scores.at[i]);
+    highest = pack_of<2>([&](int half) {
+      return fmaxf(max[half], warp_reduce<4>(highest[half], Maximum()) * p.log2_scale());
+    });
+    const Floats<2> shrink = pack_of<2>([&](int half) { return rough_exp2(max[half] - highest[half]); });
+    max = highest;
+    sum = pack_of<2>([&](int half) { return sum[half] * shrink[half]; });
+    scores.update([&](int i, float score) {
+      const float weight = rough_exp2(score * p.log2_scale() - max[Square::half_of(i)]);
+      sum[Square::half_of(i)] += weight;
+      return stream.keeps(tile, i) ? weight : 0;
+    });
+    RoundedSquare weights([&](int i) { return scores.at[i]; });
+    y.scale_rows(shrink);
+    y.start_adding(weights, stages.values[tile % 2]);
+    finish_products<0>();
+    y.settle();
+  }
+
+  sum = pack_of<2>([&](int half) { return warp_reduce<4>(sum[half]); });
+  const HeadRows target = p.like_output(p.y, own);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (Square::column(0) == 0 && Square::row(half) < target.rows)
+      p.log_sums_of(own)[Square::row(half)] = max[half] / kLog2OfE + logf(sum[half]);
+  }
+  y.write(pack_of<2>([&](int half) { return p.mask.gain / sum[half]; }), queries, target);
+}
+
+struct OwnStatistics {
+  Floats<2> log2_sum, expected;
+};
+
+// Works them out for this thread's two queries, and leaves them for the gradient of the keys.
+template <int kPanels>
+__device__ __forceinline__ OwnStatistics gather_statistics(const Problem& p, const TilePlace& own) {
+  const HeadRows y = p.like_output(p.y, own), dy = p.like_output(p.dy, own);
+  OwnStatistics found;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = Square::row(half);
+    float dot = 0;
+#pragma unroll
+    for (int part = 0; part < 2 * kPanels; ++part) {
+      const int column = 32 * part + threadIdx.x % 4 * 8;
+      if (row >= y.rows || column >= y.columns) continue;
+      const Floats<8> a = load<8>(y.from(row).first + column), b = load<8>(dy.from(row).first + column);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) dot += a[i] * b[i];
+    }
+    found.log2_sum[half] = row < y.rows ? p.log_sums_of(own)[row] * kLog2OfE : 0;
+    found.expected[half] = warp_reduce<4>(dot);
+    if (Square::column(0) != 0) continue;
+    p.statistics_of(own).log2_sum[row] = found.log2_sum[half];
+    p.statistics_of(own).expected[row] = found.expected[half];
+  }
+  return found;
+}
+
+template <int kPanels, bool kDrops>
+struct QueryGradientTiles {
+  HeadTile<kPanels> queries, dy;
+  typename KeyStream<kPanels, kDrops>::Stages stages;
+};
+
+// The scores are worked out once for the queries and again for the keys, so that every sum has one owner.
+template <int kPanels, bool kDrops>
+__global__ void __launch_bounds__(kTileThreads, resident_blocks(kPanels, 4))
+    differentiate_queries(const __grid_constant__ Problem p) {
+  auto& [queries, dy, stages] = shared_memory<QueryGradientTiles<kPanels, kDrops>>();
+  const TilePlace own = p.own_tile(p.g.heads, true);
+  const KeyStream<kPanels, kDrops> stream(p, own, stages);
+  queries.start_loading(p.like_queries(p.inputs.q, own));
+  dy.start_loading(p.like_output(p.dy, own));
+  stream.start_loading(0);
+  const OwnStatistics rows = gather_statistics<kPanels>(p, own);
+
+  HeadSums<kPanels> dq;
+  for (int tile = 0; tile < stream.tiles(); ++tile) {
+    finish_copies();
+    __syncthreads();
+    Square scores, dweights;
+    queries.start_dots(stages.keys[tile % 2], scores);
+    dy.start_dots(stages.values[tile % 2], dweights);
+    stream.start_loading(tile + 1);
+    finish_products<1>();
+    pin(scores.at);
+    stream.hide_unseen(tile, scores);
+    scores.update([&](int i, float score) {
+      return rough_exp2(score * p.log2_scale() - rows.log2_sum[Square::half_of(i)]);
+    });
+    finish_products<0>();
+    pin(dweights.at);
+    RoundedSquare dscores([&](int i) {
+      const float gain = !kDrops ? 1 : stream.keeps(tile, i) ? p.mask.gain : 0;
+      return scores.at[i] * (dweights.at[i] * gain - rows.expected[Square::half_of(i)]);
+    });
+    dq.start_adding(dscores, stages.keys[tile % 2]);
+    finish_products<0>();
+    dq.settle();
+  }
+  dq.write({{p.g.scale, p.g.scale}}, queries, p.like_queries(p.gradients.q, own));
+}
+
+template <int kPanels>
+struct KeyGradientTiles {
+  HeadTile<kPanels> keys, values;
+  HeadTile<kPanels> queries[2], dy[2];
+  QueryStatistics statistics[2];
+  KeptBits kept[2];
+};
+
+// Here the rows of the scores are keys. A query past the last is all zeros, and so adds nothing.
+template <int kPanels, bool kDrops>
+__global__ void __launch_bounds__(kTileThreads, resident_blocks(kPanels, 3))
+    differentiate_keys(const __grid_constant__ Problem p) {
+  auto& tiles = shared_memory<KeyGradientTiles<kPanels>>();
+  const TilePlace own = p.own_tile(p.g.kv_heads, false);
+  const int first_tile = p.g.causal ? own.tile : 0, end_head = (own.head + 1) * p.group();
+  const auto start_loading = [&](const TilePlace& at, int stage) {
+    constexpr int kPacks = sizeof(QueryStatistics) / 16;
+    tiles.queries[stage].start_loading(p.like_queries(p.inputs.q, at));
+    tiles.dy[stage].start_loading(p.like_output(p.dy, at));
+    if (threadIdx.x < kPacks) {
+      start_copy(reinterpret_cast<Floats<4>*>(&tiles.statistics[stage]) + threadIdx.x,
+                 reinterpret_cast<Floats<4>*>(&p.statistics_of(at)) + threadIdx.x, true);
+    }
+    if constexpr (kDrops) p.draw(at, own.tile, tiles.kept[stage]);
+  };
+  tiles.keys.start_loading(p.like_keys(p.inputs.k, own));
+  tiles.values.start_loading(p.like_keys(p.inputs.v, own));
+  TilePlace next{own.sample, own.head * p.group(), first_tile};
+  start_loading(next, 0);
+
+  HeadSums<kPanels> dk, dv;
+  for (int stage = 0; next.head < end_head; stage ^= 1) {
+    const bool is_diagonal = p.g.causal && next.tile == own.tile;
+    if (++next.tile == p.tiles()) next = {own.sample, next.head + 1, first_tile};
+    finish_copies();
+    __syncthreads();
+    Square scores, dweights;
+    tiles.keys.start_dots(tiles.queries[stage], scores);
+    tiles.values.start_dots(tiles.dy[stage], dweights);
+    if (next.head < end_head) start_loading(next, stage ^ 1);
+    finish_products<1>();
+    pin(scores.at);
+    const auto key_of = [](int i) { return Square::row(Square::half_of(i)); };
+    if (is_diagonal)
+      scores.update([&](int i, float score) { return key_of(i) <= Square::column(i) ? score : -INFINITY; });
+    const QueryStatistics& columns = tiles.statistics[stage];
+    scores.update([&](int i, float score) {
+      return rough_exp2(score * p.log2_scale() - columns.log2_sum[Square::column(i)]);
+    });
+    finish_products<0>();
+    pin(dweights.at);
+    const auto keeps = [&](int i) { return !kDrops || tiles.kept[stage].has(Square::column(i), key_of(i)); };
+    RoundedSquare weights([&](int i) { return keeps(i) ? scores.at[i] : 0; });
+    RoundedSquare dscores([&](int i) {
+      const float gain = !kDrops ? 1 : keeps(i) ? p.mask.gain : 0;
+      return scores.at[i] * (dweights.at[i] * gain - columns.expected[Square::column(i)]);
+    });
+    dv.start_adding(weights, tiles.dy[stage]);
+    dk.start_adding(dscores, tiles.queries[stage]);
+    finish_products<0>();
+    dv.settle();
+    dk.settle();
+  }
+  dk.write({{p.g.scale, p.g.scale}}, tiles.keys, p.like_keys(p.gradients.k, own));
+  dv.write({{p.mask.gain, p.mask.gain}}, tiles.values, p.like_keys(p.gradients.v, own));
+}
+
+template <int kPanels, bool kDrops>
+void run(const Launch& io, const Problem& p) {
+  const Index tiles = p.g.batch * p.tiles();
+  if (p.dy == nullptr) {
+    launch<ForwardTiles<kPanels, kDrops>>(io, tiles * p.g.heads, kTileThreads, attend_tile<kPanels, kDrops>,
+                                          p);
+    return;
+  }
+  launch<QueryGradientTiles<kPanels, kDrops>>(io, tiles * p.g.heads, kTileThreads,
+                                              differentiate_queries<kPanels, kDrops>, p);
+  launch<KeyGradientTiles<kPanels>>(io, tiles * p.g.kv_heads, kTileThreads,
+                                    differentiate_keys<kPanels, kDrops>, p);
+}
+
+void run(const Launch& io, const Problem& p) {
+  const bool is_narrow = p.g.head_size <= kSide;
+  const auto plain = is_narrow ? run<1, false> : run<2, false>;
+  const auto dropping = is_narrow ? run<1, true> : run<2, true>;
+  (p.mask.rate > 0 ? dropping : plain)(io, p);
+}
+
+Qkv unpack(const Launch& io, const AttentionGeometry& g, bool outputs) {
+  const auto operand = [&](std::size_t index) {
+    return outputs ? io.out<BFloat16>(g.packed ? 0 : index) : io.in<BFloat16>(g.packed ? 0 : index);
+  };
+  return {operand(0), operand(1) + g.key_offset, operand(2) + g.value_offset};
+}
+
+}  // namespace
+}  // namespace flash
+
+// With as many queries as keys, the batch's position is zero.
+bool suits_flash_attention(const KernelSpec& spec) {
+  const AttentionGeometry g(spec);
+  const bool all_bf16 = std::all_of(spec.inputs.data(), spec.inputs.data() + g.operands(),
+                                    [](const TensorSpec& input) { return input.dtype == DType::bf16; });
+  return all_bf16 && g.head_size % 8 == 0 && g.head_size <= 2 * kSide && g.queries == g.keys;
+}
+
+Routine flash_attention(const KernelSpec& spec) {
+  return {[g = AttentionGeometry(spec), mask = DropoutMask(spec.attributes)](const Launch& io) {
+    flash::run(io, {g, mask, flash::unpack(io, g, false), io.in<BatchState>(g.operands()),
+                    io.out<BFloat16>(0), io.out<float>(1)});
+  }};
+}
+
+Routine flash_attention_grad(const KernelSpec& spec) {
+  const AttentionGeometry g(spec);
+  return {[g, mask = DropoutMask(spec.attributes)](const Launch& io) {
+            const std::size_t dy = g.operands() + 1;
+            flash::run(io, {g, mask, flash::unpack(io, g, false), io.in<BatchState>(g.operands()),
+                            io.in<BFloat16>(dy + 1), io.in<float>(dy + 2), io.in<BFloat16>(dy),
+                            flash::unpack(io, g, true), io.workspace<flash::QueryStatistics>()});
+          },
+          g.batch * g.heads * ceil_div(g.queries, kSide) * sizeof(flash::QueryStatistics)};
+}
+
+}  // namespace trainrun::cuda
