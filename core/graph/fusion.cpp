@@ -1,5 +1,9 @@
 #include "core/graph/fusion.h"
 
+#include <algorithm>
+#include <map>
+#include <utility>
+
 #include "core/graph/op.h"
 #include "kernels/step_state.h"
 
@@ -59,6 +63,58 @@ void fuse_add(const Graph& graph, const SoleProducers& producers, Node& add) {
   }
 }
 
+// The gradients of biases and of norms' weights are sums down the columns of a large tensor. The kernel that
+// reads or writes that tensor anyway can take them on the way, as further outputs.
+class ColumnSumFusion {
+ public:
+  explicit ColumnSumFusion(Graph& graph) : graph_(graph), writers_(graph.parameters.size()) {
+    for (Node& node : graph.nodes) {
+      if (node.op == "norm_grad") reader_[node.inputs[0]] = &node;
+      if (node.op == "norm_grad" || node.op == "activation_grad") writer_[node.outputs[0]] = &node;
+      for (const ValueId output : node.outputs) {
+        if (graph.values[output].storage == Storage::gradient) ++writers_[graph.values[output].parameter];
+      }
+    }
+  }
+
+  // The order is that of the outputs in docs/kernels.md.
+  void run() {
+    move_sums("norm_weight_grad", reader_, "weight_grad");
+    move_sums("column_sum", reader_, "bias_grad");
+    move_sums("column_sum", writer_, "column_sums");
+    std::erase_if(graph_.nodes, [](const Node& node) { return node.outputs.empty(); });
+  }
+
+ private:
+  void move_sums(const std::string& op, const std::map<ValueId, Node*>& hosts, const std::string& flag) {
+    for (Node& sum : graph_.nodes) {
+      if (sum.op != op || sum.outputs.empty() || !hosts.contains(sum.inputs[0])) continue;
+      Node& host = *hosts.at(sum.inputs[0]);
+      if (host.attributes.flag(flag) || !can_take(host, sum)) continue;
+      host.attributes.set(flag, 1);
+      host.outputs.push_back(std::exchange(sum.outputs, {})[0]);
+    }
+  }
+
+  bool can_take(const Node& host, const Node& sum) const {
+    if (&host > &sum || host.place.chunk != sum.place.chunk || host.place.phase > sum.place.phase)
+      return false;
+    if (sum.op == "norm_weight_grad" &&
+        !std::equal(sum.inputs.begin(), sum.inputs.end(), host.inputs.begin()))
+      return false;
+    const Value& result = graph_.values[sum.outputs[0]];
+    if (result.spec != TensorSpec{DType::f32, {graph_.spec(sum.inputs[0]).columns()}}) return false;
+    // A launch adds to all of its sums or to none, so they must all be first written at the same time.
+    if (result.storage == Storage::gradient && writers_[result.parameter] > 1) return false;
+    return host.outputs.size() == 1 || graph_.values[host.outputs[1]].storage == result.storage;
+  }
+
+  Graph& graph_;
+  std::vector<int> writers_;  // of each parameter's gradient
+  // For a tensor, the kernel that could sum it.
+  std::map<ValueId, Node*> reader_, writer_;
+};
+
 }  // namespace
 
 void fuse_output_layer(Graph& graph, bool saves_memory) {
@@ -101,6 +157,7 @@ void fuse_epilogues(Graph& graph) {
     }
   }
   graph.prune();
+  ColumnSumFusion(graph).run();
 }
 
 }  // namespace trainrun

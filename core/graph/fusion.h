@@ -11,7 +11,7 @@ void fuse_output_layer(Graph& graph, bool saves_memory);
 // A maximum and a ReLU give the same in either order, and there is less to rectify afterwards.
 void pool_before_relu(Graph& graph);
 
-// Folds biases, residual sums and ReLUs into the kernels before them.
+// Folds biases, residual sums, ReLUs and the gradients of biases and norms into the kernels before them.
 void fuse_epilogues(Graph& graph);
 
 }  // namespace trainrun

@@ -6,6 +6,7 @@
 #include "kernels/accelerator.h"
 #include "kernels/bfloat16.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/fused_parts.h"
 
 namespace trainrun::cpu {
 namespace {
@@ -77,6 +78,30 @@ Routine through_fp32(const KernelSpec& spec) {
           bytes + inner.workspace_bytes};
 }
 
+Routine in_parts(const std::vector<KernelPart>& parts) {
+  std::vector<Routine> routines;
+  std::size_t workspace_bytes = 0;
+  for (const KernelPart& part : parts) {
+    routines.push_back(through_fp32(part.spec));
+    workspace_bytes = std::max(workspace_bytes, routines.back().workspace_bytes);
+  }
+  return {[=](const Operands& io) {
+            for (std::size_t index = 0; index < parts.size(); ++index) {
+              const KernelSpec& spec = parts[index].spec;
+              const std::vector<void*> buffers = parts[index].buffers(io.all(), io.workspace<void>());
+              routines[index].run(Operands(buffers.data(), spec.inputs.size(), spec.outputs.size()));
+            }
+          },
+          workspace_bytes};
+}
+
+Routine prepare(const KernelSpec& spec) {
+  // These two work on the whole model at once, so they round for themselves.
+  if (spec.name == "optimizer" || spec.name == "convert") return look_up(spec);
+  const std::vector<KernelPart> parts = parts_of(spec);
+  return parts.empty() ? through_fp32(spec) : in_parts(parts);
+}
+
 }  // namespace
 
 std::vector<std::string> kernel_names() {
@@ -88,8 +113,7 @@ std::vector<std::string> kernel_names() {
 CpuKernel::CpuKernel(const KernelSpec& spec, int threads)
     : inputs_(spec.inputs.size()), outputs_(spec.outputs.size()), threads_(threads) {
   use_threads(threads_);
-  // These two work on the whole model at once, so they round for themselves.
-  routine_ = spec.name == "optimizer" || spec.name == "convert" ? look_up(spec) : through_fp32(spec);
+  routine_ = prepare(spec);
 }
 
 void CpuKernel::run(void* const* buffers) const {

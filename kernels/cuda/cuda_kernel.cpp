@@ -1,6 +1,9 @@
 #include "kernels/cuda/cuda_kernel.h"
 
+#include <algorithm>
 #include <stdexcept>
+
+#include "kernels/fused_parts.h"
 
 namespace trainrun::cuda {
 
@@ -12,14 +15,27 @@ void Launch::expect(const TensorSpec& operand, DType dtype) const {
   if (operand.dtype != dtype) refuse(spec_, "its operands mix precisions");
 }
 
+Routine in_parts(const KernelSpec& spec, Platform& platform) {
+  const std::vector<KernelPart> parts = parts_of(spec);
+  std::vector<CudaKernel> kernels;
+  std::size_t workspace_bytes = 0;
+  for (const KernelPart& part : parts)
+    workspace_bytes = std::max(workspace_bytes, kernels.emplace_back(part.spec, platform).workspace_bytes());
+  return {[=](const Launch& io) {
+            for (std::size_t index = 0; index < parts.size(); ++index)
+              kernels[index].run(parts[index].buffers(io.buffers(), io.workspace()).data(), io.stream());
+          },
+          workspace_bytes};
+}
+
 CudaKernel::CudaKernel(KernelSpec spec, Platform& platform) : spec_(std::move(spec)) {
   static const Registry registry = [] {
     Registry all;
     for (const auto add :
-         {add_algebra_kernels, add_attention_kernels, add_batch_norm_kernels, add_clock_kernel,
-          add_compression_kernels, add_convolution_kernels, add_elementwise_kernels, add_embedding_kernels,
-          add_layout_kernels, add_loss_kernels, add_matmul_kernels, add_norm_kernels, add_optimizer_kernels,
-          add_pooling_kernels, add_sequence_kernels, add_sparse_kernels}) {
+         {add_activation_kernels, add_algebra_kernels, add_attention_kernels, add_batch_norm_kernels,
+          add_clock_kernel, add_compression_kernels, add_convolution_kernels, add_elementwise_kernels,
+          add_embedding_kernels, add_layout_kernels, add_loss_kernels, add_matmul_kernels, add_norm_kernels,
+          add_optimizer_kernels, add_pooling_kernels, add_sequence_kernels, add_sparse_kernels}) {
       add(all);
     }
     return all;

@@ -32,6 +32,7 @@ class Launch {
   }
 
   const KernelSpec& spec() const { return spec_; }
+  void* const* buffers() const { return buffers_; }
   StreamHandle stream() const { return stream_; }
 
  private:
@@ -72,6 +73,10 @@ Routine unprepared(const KernelSpec& /*spec*/, Platform& /*platform*/) {
   return {kRun};
 }
 
+// Runs a fused kernel as the simple ones that define it.
+Routine in_parts(const KernelSpec& spec, Platform& platform);
+
+void add_activation_kernels(Registry& registry);
 void add_algebra_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_batch_norm_kernels(Registry& registry);

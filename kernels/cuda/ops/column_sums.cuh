@@ -92,4 +92,15 @@ class ColumnSums {
   ColumnTiling tiling_;
 };
 
+// Sums down the columns into one of the launch's outputs, or with `accumulate` adds to it.
+template <int N, typename AddRow>
+void sum_into_output(const Launch& io, std::size_t output, const ColumnSums<float, 1, N>& sums,
+                     AddRow add_row) {
+  const Reals total = Reals::output(io, output);
+  const bool accumulate = io.spec().attributes.flag("accumulate");
+  sums.run(io, add_row, [=] __device__(Index column, const double* sum) {
+    total.set(column, static_cast<float>(*sum), accumulate);
+  });
+}
+
 }  // namespace trainrun::cuda

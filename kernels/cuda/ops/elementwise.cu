@@ -5,105 +5,6 @@
 namespace trainrun::cuda {
 namespace {
 
-struct Activated {
-  float value;
-  float slope;
-};
-
-template <typename T>
-__device__ float sigmoid(float x) {
-  return inverse_for<T>(1 + exp_for<T>(-x));
-}
-
-// The compiler drops whichever of the two is unused.
-template <typename T, Activation kKind>
-__device__ __forceinline__ Activated activate(float x) {
-  if constexpr (kKind == Activation::relu) {
-    return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
-  } else if constexpr (kKind == Activation::gelu) {
-    const float cdf = 0.5F + 0.5F * erff(x * 0.70710678F);
-    return {x * cdf, cdf + x * 0.3989422804F * exp_for<T>(-0.5F * x * x)};
-  } else if constexpr (kKind == Activation::gelu_tanh) {
-    constexpr float kLinear = 1.5957691216F;
-    constexpr float kCubic = kLinear * 0.044715F;
-    const float gate = sigmoid<T>(x * (kLinear + kCubic * x * x));
-    return {x * gate, gate + x * gate * (1 - gate) * (kLinear + 3 * kCubic * x * x)};
-  } else if constexpr (kKind == Activation::tanh) {
-    const float value = tanhf(x);
-    return {value, 1 - value * value};
-  } else if constexpr (kKind == Activation::sigmoid) {
-    const float value = sigmoid<T>(x);
-    return {value, value * (1 - value)};
-  } else {
-    const float gate = sigmoid<T>(x);
-    return {x * gate, gate + x * gate * (1 - gate)};
-  }
-}
-
-template <typename T, int N>
-struct Activate {
-  template <Activation kKind>
-  static void run(const Launch& io) {
-    const T* first = io.in<T>(0);
-    T* result = io.out<T>(0);
-    if (io.spec().inputs.size() == 1) {
-      return for_each_pack<N>(io, [=] __device__(Index at) {
-        const Floats<N> x = load<N>(first + at);
-        store(result + at, pack_of<N>([&](int i) { return activate<T, kKind>(x[i]).value; }));
-      });
-    }
-    const T* second = io.in<T>(1);
-    for_each_pack<N>(io, [=] __device__(Index at) {
-      const Floats<N> dy = load<N>(first + at);
-      const Floats<N> x = load<N>(second + at);
-      store(result + at, pack_of<N>([&](int i) { return dy[i] * activate<T, kKind>(x[i]).slope; }));
-    });
-  }
-
-  static Routine make(const KernelSpec& spec) {
-    switch (static_cast<Activation>(spec.attributes.integer("kind"))) {
-      case Activation::relu:
-        return {run<Activation::relu>};
-      case Activation::gelu:
-        return {run<Activation::gelu>};
-      case Activation::gelu_tanh:
-        return {run<Activation::gelu_tanh>};
-      case Activation::tanh:
-        return {run<Activation::tanh>};
-      case Activation::sigmoid:
-        return {run<Activation::sigmoid>};
-      case Activation::silu:
-        return {run<Activation::silu>};
-    }
-    refuse(spec, "there is no such activation");
-  }
-};
-
-template <typename T, int N>
-struct Swiglu {
-  static void forward(const Launch& io) {
-    const T *gates = io.in<T>(0), *ups = io.in<T>(1);
-    T* y = io.out<T>(0);
-    for_each_pack<N>(io, [=] __device__(Index at) {
-      const Floats<N> gate = load<N>(gates + at), up = load<N>(ups + at);
-      store(y + at, pack_of<N>([&](int i) { return activate<T, Activation::silu>(gate[i]).value * up[i]; }));
-    });
-  }
-
-  static void backward(const Launch& io) {
-    const T *dys = io.in<T>(0), *gates = io.in<T>(1), *ups = io.in<T>(2);
-    T *dgate = io.out<T>(0), *dup = io.out<T>(1);
-    for_each_pack<N>(io, [=] __device__(Index at) {
-      const Floats<N> dy = load<N>(dys + at), gate = load<N>(gates + at), up = load<N>(ups + at);
-      const auto silu = [&](int i) { return activate<T, Activation::silu>(gate[i]); };
-      store(dgate + at, pack_of<N>([&](int i) { return dy[i] * up[i] * silu(i).slope; }));
-      store(dup + at, pack_of<N>([&](int i) { return dy[i] * silu(i).value; }));
-    });
-  }
-
-  static Routine make(const KernelSpec& spec) { return {spec.outputs.size() == 1 ? forward : backward}; }
-};
-
 template <typename T, int N>
 struct Add {
   static Routine make(const KernelSpec& spec) {
@@ -185,11 +86,7 @@ Routine convert(const KernelSpec& spec, Platform& /*platform*/) {
 }  // namespace
 
 void add_elementwise_kernels(Registry& registry) {
-  registry.insert({{"activation", by_elements<Activate>},
-                   {"activation_grad", by_elements<Activate>},
-                   {"swiglu", by_elements<Swiglu>},
-                   {"swiglu_grad", by_elements<Swiglu>},
-                   {"add", by_elements<Add, 1>},
+  registry.insert({{"add", by_elements<Add, 1>},
                    {"combine", combine},
                    {"convert", convert},
                    {"dropout", by_rows<Dropout>}});

@@ -1,12 +1,8 @@
 #include "kernels/cuda/ops/column_sums.cuh"
+#include "kernels/cuda/ops/fused_norm_grad.h"
 
 namespace trainrun::cuda {
 namespace {
-
-struct alignas(8) RowStatistics {
-  float mean;
-  float rstd;
-};
 
 // A warp takes a row. It reads the row from memory once, and finds it in the L1 cache afterwards.
 template <int N, typename Body>
@@ -97,16 +93,6 @@ struct NormGrad {
   }
 };
 
-// Sums down the columns into the first output.
-template <int N, typename AddRow>
-void sum_into_output(const Launch& io, const ColumnSums<float, 1, N>& sums, AddRow add_row) {
-  const Reals total = Reals::output(io, 0);
-  const bool accumulate = io.spec().attributes.flag("accumulate");
-  sums.run(io, add_row, [=] __device__(Index column, const double* sum) {
-    total.set(column, static_cast<float>(*sum), accumulate);
-  });
-}
-
 template <typename T, int N>
 struct NormWeightGrad {
   static Routine make(const KernelSpec& spec) {
@@ -115,7 +101,7 @@ struct NormWeightGrad {
     return {[=](const Launch& io) {
               const T *dys = io.in<T>(0), *xs = io.in<T>(1);
               const RowStatistics* statistics = io.in<RowStatistics>(2);
-              sum_into_output(io, sums, [=] __device__(Index row, Index column, Floats<N> * sum) {
+              sum_into_output(io, 0, sums, [=] __device__(Index row, Index column, Floats<N> * sum) {
                 const RowStatistics own = statistics[row];
                 const Floats<N> dy = load<N>(dys + row * width + column),
                                 x = load<N>(xs + row * width + column);
@@ -133,13 +119,17 @@ struct ColumnSum {
     const ColumnSums<float, 1, N> sums(spec.inputs[0].count() / greater(width, 1), width);
     return {[=](const Launch& io) {
               const T* x = io.in<T>(0);
-              sum_into_output(io, sums, [=] __device__(Index row, Index column, Floats<N> * sum) {
+              sum_into_output(io, 0, sums, [=] __device__(Index row, Index column, Floats<N> * sum) {
                 add_to(*sum, load<N>(x + row * width + column));
               });
             },
             sums.workspace_bytes()};
   }
 };
+
+Routine norm_grad(const KernelSpec& spec, Platform& platform) {
+  return spec.outputs.size() == 1 ? by_rows<NormGrad>(spec, platform) : fused_norm_grad(spec, platform);
+}
 
 Routine column_sum(const KernelSpec& spec, Platform& /*platform*/) {
   return with_packs<ColumnSum>(spec.inputs[0].dtype, spec.outputs[0].count(), spec);
@@ -149,7 +139,7 @@ Routine column_sum(const KernelSpec& spec, Platform& /*platform*/) {
 
 void add_norm_kernels(Registry& registry) {
   registry.insert({{"norm", by_rows<Norm>},
-                   {"norm_grad", by_rows<NormGrad>},
+                   {"norm_grad", norm_grad},
                    {"norm_weight_grad", by_rows<NormWeightGrad>},
                    {"column_sum", column_sum}});
 }

@@ -42,6 +42,27 @@ void add_norms(CaseTable& t, std::int64_t rows, std::int64_t width) {
            {dy.in_place_of(4)}});
     t.add({"norm_weight_grad", {{"accumulate", rms}}, {dy, x, statistics}, {t.gradient({width}, rms)}});
     t.add({"column_sum", {{"accumulate", rms}}, {dy}, {t.gradient({width}, rms)}});
+
+    const auto sum = [&] { return t.gradient({width}, rms); };
+    const Attributes fused = kind.with("accumulate", rms).with("weight_grad", 1);
+    t.add({"norm_grad",
+           fused.with("bias_grad", 1),
+           {dy, x, statistics, weight},
+           {t.result(shape), sum(), sum()}});
+    // In bf16 the CPU sums dx after rounding it, and a GPU before.
+    OpCase summed{"norm_grad",
+                  fused.with("bias_grad", rms).with("addend", 1).with("column_sums", 1),
+                  {dy, x, statistics, weight, t.real(shape)},
+                  {dy.in_place_of(4), sum(), sum()},
+                  true};
+    if (rms == 1) summed.outputs.push_back(sum());
+    t.add(summed);
+    const Activation activation = rms == 1 ? Activation::relu : Activation::gelu_tanh;
+    t.add({"activation_grad",
+           {{"kind", static_cast<int>(activation)}, {"column_sums", 1}, {"accumulate", rms}},
+           {dy, t.real(shape, 6)},
+           {dy.in_place_of(0), sum()},
+           true});
   }
 }
 
@@ -56,6 +77,7 @@ void add_matrix_cases(CaseTable& table) {
   add_norms(table, 150, 67);
   add_norms(table, 9, 1064);
   add_norms(table, 1100, 24);
+  add_norms(table, 3, 4104);
   // As for a table of positions.
   table.add({"column_sum", {}, {table.real({5, 13, 24})}, {table.result({13, 24})}});
   // More slices of rows than a warp has lanes.
