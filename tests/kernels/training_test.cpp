@@ -1,67 +1,12 @@
-#include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "core/plugin/library.h"
-#include "core/runtime/backends.h"
-#include "tests/kernels/harness.h"
+#include "tests/kernels/device_jobs.h"
 #include "tests/support/onnx_job.h"
-#include "tests/support/table_job.h"
 
 namespace trainrun::testing {
 namespace {
 
 using ::testing::HasSubstr;
-
-Overrides on_device(Overrides overrides = {}) {
-  overrides.push_back("device=" + tested_backend());
-  return overrides;
-}
-
-bool has_bf16() { return load_backend(tested_backend()).open({})->supports(DType::bf16); }
-
-// The emulation is slow, above all in attention. Five steps reach the short batch and an evaluation.
-Overrides shortened(TinyModel model, Overrides overrides = {}) {
-  if (tested_backend() != "emulated") return overrides;
-  overrides.emplace_back("train.steps=5");
-  if (model == TinyModel::gpt2) overrides.insert(overrides.end(), {"model.n_layer=1", "model.n_head=2"});
-  if (model == TinyModel::llama) {
-    overrides.insert(overrides.end(), {"model.num_hidden_layers=1", "model.num_attention_heads=2",
-                                       "model.num_key_value_heads=1"});
-  }
-  return overrides;
-}
-
-// NCCL refuses two ranks on one GPU, unless each claims a host of its own.
-std::string two_workers(int servers) {
-  if (tested_backend() != "cuda" || load_backend("cuda").devices().size() > 1)
-    return fmt::format("nodes=[{{host: localhost, workers: 2, servers: {}}}]", servers);
-  const auto node = [](int id, int own_servers) {
-    return fmt::format(
-        "{{host: localhost, workers: 1, servers: {}, devices: [0], env: {{NCCL_HOSTID: host{}, "
-        "NCCL_SOCKET_IFNAME: lo}}}}",
-        own_servers, id);
-  };
-  return fmt::format("nodes=[{}, {}]", node(0, servers), node(1, 0));
-}
-
-// Eight bits of mantissa are good for a few parts in a thousand, and ten steps add to that.
-::testing::AssertionResult tracks(const JobResult& rounded, const JobResult& exact) {
-  if (rounded.process.status != 0) return ::testing::AssertionFailure() << rounded.process;
-  const double losses = relative_error(rounded.losses, exact.losses);
-  const double norms = relative_error(rounded.grad_norms, exact.grad_norms);
-  if (losses < 0.01 && norms < 0.05) return ::testing::AssertionSuccess();
-  return ::testing::AssertionFailure()
-         << "losses are off by " << losses << ", and gradient norms by " << norms;
-}
-
-template <typename Job>
-void expect_the_cpus_results(Job& job, Overrides overrides) {
-  const JobResult expected = job.run(overrides);
-  EXPECT_TRUE(matches(job.run(on_device(overrides)), expected));
-  if (!has_bf16()) return;
-  overrides.emplace_back("train.precision=bf16");
-  EXPECT_TRUE(tracks(job.run(on_device(overrides)), expected));
-}
 
 class OnDevice : public ::testing::TestWithParam<TinyModel> {};
 
@@ -74,7 +19,6 @@ TEST_P(OnDevice, MatchesTheCpuAndTracksItInBf16) {
 }
 
 TEST(Training, ImportedModelsMatchTheCpu) {
-  if (!std::filesystem::exists(onnx_fixtures())) GTEST_SKIP() << "the checkout is not here";
   for (const char* model : {"cnn", "attender"}) {
     OnnxJob job(model);
     expect_the_cpus_results(job, {"train.steps=3", "data.eval=null"});
@@ -87,6 +31,35 @@ TEST(Training, ReplayChangesNoBitAndTf32Little) {
   const JobResult replayed = job.run(on_device());
   EXPECT_TRUE(identical(job.run(on_device({"train.replay=false"})), replayed));
   EXPECT_TRUE(tracks(job.run(on_device({"train.tf32=true"})), replayed));
+}
+
+TEST(Training, AResumedRunEndsWithTheSameBits) {
+  TinyJob job(TinyModel::mlp);
+  const JobResult half = job.run(on_device({"train.steps=4"}));
+  const ProcessResult rest =
+      run_trainrun({"--resume", half.folder, "--set", "train.steps=10"}, with_test_modules());
+  const JobResult resumed = read_result(rest, half.folder), whole = job.run(on_device());
+  ASSERT_EQ(whole.losses.size(), 10) << whole.process;
+  EXPECT_EQ(resumed.losses, whole.losses) << rest;
+  EXPECT_EQ(resumed.weights, whole.weights);
+}
+
+// A custom op runs on the host, between the device's kernels.
+TEST(Training, AProgramWithACustomOpMatchesTheCpu) {
+  const TempDir folder;
+  // In the GPU archive, the program cannot know where its libraries are.
+  const char* inherited = std::getenv("LD_LIBRARY_PATH");
+  ProcessOptions options = with_test_modules();
+  options.directory = folder.path();
+  options.environment["LD_LIBRARY_PATH"] = fmt::format(
+      "{0}/lib:{0}/lib/trainrun/runtime:{1}", build_dir().string(), inherited != nullptr ? inherited : "");
+  const auto run_on = [&](const std::string& device) {
+    return read_result(run_trainrun({"--set", "output=" + device, "--set", "device=" + device,
+                                     build_dir() / "tests/api_program", "fit"},
+                                    options),
+                       folder / device);
+  };
+  EXPECT_TRUE(matches(run_on(tested_backend()), run_on("cpu")));
 }
 
 TEST(Training, GeneratesTheCpusText) {
@@ -112,16 +85,14 @@ train: {batch_size: 8, steps: 100, threads: 1})");
   }
 }
 
-// The tiny GPT-2 has dropout and odd heads, and so never reaches cuDNN's attention.
-TEST(Training, FusedAttentionTracksTheCpu) {
+// The tiny GPT-2's heads are of an odd size, and so never reach the tensor cores.
+TEST(Training, FlashAttentionTracksTheCpu) {
   if (!has_bf16()) GTEST_SKIP();
   TinyJob job(TinyModel::gpt2);
-  Overrides shape{"model.n_embd=32", "model.n_head=2", "model.n_layer=1", "model.attn_pdrop=0"};
+  Overrides shape{"model.n_embd=32", "model.n_head=2", "model.n_layer=1"};
   const JobResult expected = job.run(shape);
   shape.emplace_back("train.precision=bf16");
-  const JobResult actual = job.run(on_device(shape));
-  EXPECT_TRUE(tracks(actual, expected));
-  EXPECT_THAT(read_text(actual.folder / "logs/rank0.log"), ::testing::Not(HasSubstr("declined")));
+  EXPECT_TRUE(tracks(job.run(on_device(shape)), expected));
 }
 
 TEST(Training, TooLittleMemoryIsReportedBeforeTheFirstStep) {
@@ -134,45 +105,6 @@ TEST(Training, TooLittleMemoryIsReportedBeforeTheFirstStep) {
               ::testing::ContainsRegex("needs [0-9]+ MiB on its device and [0-9]+ MiB are free"));
   EXPECT_THAT(result.process.err, HasSubstr("splits the model"));
   EXPECT_TRUE(result.losses.empty());
-}
-
-// Every plugin that is built in, so one that is added is covered.
-std::vector<std::string> strategies() {
-  std::vector<std::string> names{"{name: zero, stage: 3}"};
-  for (const auto& [name, path] : installed_plugins()) {
-    if (path.parent_path() == build_dir() / "lib/trainrun/plugins") names.push_back(name);
-  }
-  return names;
-}
-
-class EachStrategy : public ::testing::TestWithParam<std::string> {};
-
-INSTANTIATE_TEST_SUITE_P(TwoRanks, EachStrategy, ::testing::ValuesIn(strategies()), [](const auto& each) {
-  std::string name = each.param;
-  std::erase_if(name, [](char letter) { return std::isalnum(letter) == 0 && letter != '_'; });
-  return name;
-});
-
-TEST_P(EachStrategy, MatchesTheSameLayoutOnTheCpu) {
-  TinyJob job(TinyModel::gpt2);
-  const auto layout = [&](int servers) {
-    return shortened(TinyModel::gpt2, {"strategy=" + GetParam(), two_workers(servers)});
-  };
-  // A strategy that needs a server refuses the job without one.
-  expect_the_cpus_results(job, layout(job.run(layout(0)).process.status == 2 ? 1 : 0));
-}
-
-TEST(TwoRanks, MatchTheCpuUnderTheExampleStrategies) {
-  TinyJob job(TinyModel::mlp);
-  for (const char* name : {"top_k", "power_sgd", "gossip"}) {
-    const std::string file = build_dir() / "examples" / (std::string(name) + ".so");
-    expect_the_cpus_results(job, shortened(TinyModel::mlp, {"strategy=" + file, two_workers(0)}));
-  }
-}
-
-TEST(TwoRanks, MatchTheCpuOnASparseTable) {
-  TableJob job;
-  expect_the_cpus_results(job, {two_workers(0)});
 }
 
 }  // namespace

@@ -8,7 +8,11 @@
 
 namespace trainrun::testing {
 
-std::filesystem::path source_dir() { return TRAINRUN_SOURCE_DIR; }
+// The GPU archive has its own copy of the fixtures.
+std::filesystem::path source_dir() {
+  const char* moved = std::getenv("TRAINRUN_TEST_SOURCES");
+  return moved != nullptr ? moved : TRAINRUN_SOURCE_DIR;
+}
 
 // Test programs are in its tests/, wherever it has been moved.
 std::filesystem::path build_dir() {
