@@ -25,6 +25,11 @@ TEST(Training, ImportedModelsMatchTheCpu) {
   }
 }
 
+TEST(Training, AFrozenBatchNormMatchesTheCpu) {
+  TinyJob job(TinyModel::resnet);
+  expect_the_cpus_results(job, shortened(TinyModel::resnet, {"model.freeze=['1']"}));
+}
+
 TEST(Training, ReplayChangesNoBitAndTf32Little) {
   if (tested_backend() == "emulated") GTEST_SKIP() << "it has neither";
   TinyJob job(TinyModel::cnn);

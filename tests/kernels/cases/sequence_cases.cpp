@@ -65,6 +65,10 @@ void add_embedding(CaseTable& t, std::int64_t items, int rows, std::int64_t widt
            {t.real({items, width}), ids},
            {t.gradient({rows, width}, accumulate)}});
   }
+  t.add({"embedding_grad",
+         {{"first_id", 5}, {"has_padding", 1}, {"padding_id", 5}},
+         {t.real({items, width}), ids},
+         {t.gradient({rows, width}, false)}});
 }
 
 void add_sparse(CaseTable& t, const Shape& shape, int rows, std::int64_t width) {
