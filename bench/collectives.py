@@ -1,4 +1,4 @@
-"""The measurements of bench/collectives. The argument, if any, is the topology of the two linked hosts."""
+"""The measurements of bench/collectives. The arguments are its own, and the topology of any linked hosts."""
 
 import json
 import subprocess
@@ -52,6 +52,19 @@ def against_open_mpi() -> None:
         )
 
 
+def price_of_encryption(nodes: Path) -> None:
+    size = 64 << 20
+    pairs = [
+        [size / our_microseconds(size, "-c", nodes, "--set", f"launch.encrypt={on}") for on in ("true", "false")]
+        for _ in range(ROUNDS)
+    ]
+    encrypted, clear = (median(column) for column in zip(*pairs, strict=True))
+    print(
+        f"all-reduce of 64 MiB: {encrypted * 8:.0f} Mbit/s encrypted and {clear * 8:.0f} in the clear, "
+        f"{median(a / b for a, b in pairs):.0%} of the speed"
+    )
+
+
 def over_a_link(nodes: Path, folder: Path) -> None:
     size = 64 << 20
     rate = size / median(our_microseconds(size, "-c", nodes) for _ in range(ROUNDS)) * 1e6
@@ -82,5 +95,10 @@ def over_a_link(nodes: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        over_a_link(Path(sys.argv[1]), Path(scratch)) if len(sys.argv) > 1 else against_open_mpi()
+    if sys.argv[1] == "host":
+        against_open_mpi()
+    elif sys.argv[1] == "cipher":
+        price_of_encryption(Path(sys.argv[2]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            over_a_link(Path(sys.argv[2]), Path(scratch))

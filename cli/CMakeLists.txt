@@ -1,7 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libssh REQUIRED IMPORTED_TARGET libssh)
 pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
@@ -15,7 +14,7 @@ add_library(trainrun_cli STATIC ${sources})
 trainrun_unite_folders(trainrun_cli)
 target_link_libraries(trainrun_cli
   PUBLIC trainrun_core
-  PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libssh
+  PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::libssh
     PkgConfig::protobuf)
 set_source_files_properties(commands/run.cpp PROPERTIES COMPILE_DEFINITIONS TRAINRUN_VERSION="${PROJECT_VERSION}")
 

@@ -70,6 +70,7 @@ std::optional<Config> key_that_only_trainers_take(const Job& job) {
   for (const std::string& key : config["train"].keys()) {
     if (key != "threads" && config["train"][key].present()) return config["train"][key];
   }
+  if (config["launch"]["encrypt"].present()) return config["launch"]["encrypt"];
   if (config["device"].present() && config["device"].text() != "auto") return config["device"];
   if (!only_names_the_usual_strategy(config["strategy"], job.topology)) return config["strategy"];
   if (job.faults.timeout != read_duration(Config::parse(""), FaultSettings::kUsualTimeout))

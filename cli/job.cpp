@@ -180,7 +180,7 @@ bool wraps_trainer(const Arguments& command) {
 }  // namespace
 
 LaunchSettings read_launch_settings(const Config& launch) {
-  launch.expect_keys({"ssh", "ssh_config", "network", "ports", "grace_period", "link_timeout",
+  launch.expect_keys({"ssh", "ssh_config", "network", "ports", "encrypt", "grace_period", "link_timeout",
                       "rejoin_timeout", "shipped_inputs"});
   LaunchSettings settings;
   settings.system_ssh = launch["ssh"].choice_or("builtin", {"builtin", "system"}) == "system";
@@ -191,6 +191,8 @@ LaunchSettings read_launch_settings(const Config& launch) {
   }
   read_network(launch["network"], settings);
   settings.ports = read_ports(launch["ports"]);
+  // The ranks read it. It stays absent here, so that only a job that sets it for a plain command is refused.
+  if (launch["encrypt"].present()) launch["encrypt"].flag_or(true);
   settings.grace_period = read_duration(launch["grace_period"], "5s");
   settings.link_timeout = read_timeout(launch["link_timeout"], "20s");
   settings.rejoin_timeout = read_duration(launch["rejoin_timeout"], "1m");

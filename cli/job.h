@@ -5,8 +5,9 @@
 #include <optional>
 
 #include "cli/options.h"
-#include "cli/system/sockets.h"
+#include "cli/system/ports.h"
 #include "core/checkpoint/settings.h"
+#include "core/comm/sockets.h"
 #include "core/job/config.h"
 #include "core/job/topology.h"
 

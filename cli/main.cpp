@@ -58,7 +58,7 @@ void prepare_process() {
   std::signal(SIGCHLD, SIG_DFL);
   // A write beyond the limit on a file's size then fails like any other.
   std::signal(SIGXFSZ, SIG_IGN);
-  // The launcher keeps a log open for each rank, and Gloo a socket for each peer.
+  // The launcher keeps a log open for each rank, and a rank has sockets for each peer.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 16));
     ::setrlimit(RLIMIT_NOFILE, &files);

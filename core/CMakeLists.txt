@@ -7,8 +7,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(images REQUIRED IMPORTED_TARGET libjpeg libpng libexif)
 pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc)
 find_library(CSV_LIBRARY csv REQUIRED)
-pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
-find_library(GLOO_LIBRARY gloo REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 # ONNX's own CMake package asks for the protobuf compiler, which nothing here needs.
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
@@ -44,9 +43,8 @@ target_link_libraries(trainrun_core
     ${ONNX_PROTO_LIBRARY}
     PkgConfig::protobuf
 
-    ${GLOO_LIBRARY}
+    OpenSSL::SSL
     PkgConfig::hwy
-    PkgConfig::zmq
 )
 
 # What a strategy builds against.

@@ -10,9 +10,6 @@ build_packages=(
 
   libdnnl-dev
   libhwy-dev
-  libgloo-dev
-  libzmq3-dev
-  cppzmq-dev
 
   libyaml-cpp-dev
   libcli11-dev
@@ -51,4 +48,5 @@ test_packages=(
   openssh-client
   openssh-server
   iproute2
+  tcpdump
 )

@@ -12,7 +12,7 @@
 #include "cli/agent/probe.h"
 #include "cli/agent/rank_group.h"
 #include "cli/system/events.h"
-#include "cli/system/sockets.h"
+#include "cli/system/ports.h"
 #include "core/job/path_variables.h"
 
 namespace trainrun {
@@ -141,7 +141,7 @@ int run_agent() {
   return run_guarded(launcher);
 }
 
-int run_agent(FileDescriptor socket) {
+int run_agent(std::unique_ptr<SecureSocket> socket) {
   Channel launcher(std::move(socket));
   return run_guarded(launcher);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/control/file_descriptor.h"
+#include "core/comm/secure_socket.h"
 
 namespace trainrun {
 
@@ -15,6 +15,6 @@ inline constexpr const char* kTryDeviceOption = "--try-device";
 int run_agent();
 
 // The same over a socket. The process must have no other threads.
-int run_agent(FileDescriptor socket);
+int run_agent(std::unique_ptr<SecureSocket> socket);
 
 }  // namespace trainrun

@@ -5,7 +5,7 @@
 #include <list>
 
 #include "cli/system/events.h"
-#include "cli/system/sockets.h"
+#include "core/comm/sockets.h"
 
 namespace trainrun {
 namespace {
@@ -86,7 +86,7 @@ std::vector<std::string> probe(const std::vector<ProbeTarget>& targets) {
   std::vector<std::string> failures(targets.size(), "no answer; a firewall may drop the packets");
   std::vector<Conversation> calls(targets.size());
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    calls[i].socket = start_connecting(targets[i].address, targets[i].port);
+    calls[i].socket = Endpoint(targets[i].address, targets[i].port).start_connecting();
     if (!calls[i].socket) failures[i] = std::strerror(errno);
   }
   const auto deadline = Clock::now() + kProbeTimeout;

@@ -126,14 +126,13 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
     throw InputError("--trace is for training. '{}' is not built on trainrun.", command[0]);
   if (const Config steps = job.config["train"]["trace"]; trace && steps.integer_or(0, kNonNegative) == 0)
     steps.set(std::to_string(kTracedSteps));
-  if (external && external->rank != 0) return serve_external_job(*external);
+  if (external && external->rank != 0) return serve_external_job(*external, job);
+  Hosts hosts = external ? gather_external_hosts(*external, job) : Hosts();
   if (!resumed_run.empty()) prepare_to_resume(job, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();
   }
-  if (!external) return launch(job, launch_options);
-  Hosts hosts = gather_external_hosts(*external, job.launch.link_timeout);
-  place_job_on(hosts, job);
+  if (external) place_job_on(hosts, job);
   return launch(job, launch_options, std::move(hosts));
 }
 

@@ -1,13 +1,14 @@
 #include "cli/launch/external.h"
 
-#include <algorithm>
-#include <list>
+#include <fmt/ranges.h>
+
 #include <thread>
 
 #include "cli/agent/agent.h"
 #include "cli/console.h"
-#include "cli/launch/handshake.h"
-#include "cli/system/events.h"
+#include "cli/launch/job_secret.h"
+#include "core/base/hash.h"
+#include "core/comm/admission.h"
 
 namespace trainrun {
 namespace {
@@ -15,7 +16,20 @@ namespace {
 // A pod may have an image to fetch first.
 constexpr std::chrono::minutes kGatherTimeout{10};
 constexpr std::chrono::seconds kReminderInterval{30};
-constexpr std::size_t kMaxStrangers = 512;
+constexpr int kGatherNapMs = 20;
+
+// Two jobs of one user have the same secret, so a process also says which job it is for.
+std::uint64_t fingerprint_of(const ExternalStart& start, const Job& job) {
+  if (start.id_is_unique) return hash_bytes(start.job_id);
+  return hash_bytes(fmt::format("{} {} {} {}", start.job_id, start.size, job.command, job.config.to_yaml()));
+}
+
+template <typename Watched>
+void nap_on(const Watched& watched) {
+  std::vector<pollfd> polled;
+  watched.watch(polled);
+  ::poll(polled.data(), polled.size(), kGatherNapMs);
+}
 
 // A job that meets at loopback listens nowhere else. A host's own name may resolve to loopback for itself
 // alone, so only a literal address counts.
@@ -36,34 +50,33 @@ std::string list_absent(const Hosts& hosts) {
   return count > kMostNamed ? fmt::format("{} and {} more", list, count - kMostNamed) : list;
 }
 
-void wait_for_agents(const ExternalStart& start, Hosts& hosts) {
-  const std::string secret = job_secret();
-  const FileDescriptor listener = listen_on(listening_address(start.address), start.port);
+void wait_for_agents(const ExternalStart& start, std::uint64_t fingerprint, Hosts& hosts) {
+  const std::string key = key_from_secret(job_secret());
+  FileDescriptor listener = listen_on(listening_address(start.address), start.port);
   if (!listener) {
     throw Error("cannot listen on port {}: {}. Set MASTER_PORT to a free port.", start.port,
                 std::strerror(errno));
   }
-  std::list<Doorkeeper> visitors;
+  Gate gate(std::move(listener), key);
   const auto deadline = Clock::now() + kGatherTimeout;
   auto reminder = Clock::now() + kReminderInterval;
   for (int absent = start.size - 1; absent > 0;) {
-    Poller poller;
-    poller.watch(listener.get(), POLLIN, [&] { visitors.emplace_back(accept_from(listener), secret); });
-    for (Doorkeeper& visitor : visitors) {
-      poller.watch(visitor.socket().get(), POLLIN, [&] {
-        const std::optional<int> rank = visitor.hear();
-        if (!rank) return;
-        if (*rank < 0 || *rank >= start.size || hosts[*rank].channel) {
-          throw Error("a second rank {} has connected to port {}. Give each job its own MASTER_PORT.", *rank,
-                      start.port);
-        }
-        hosts[*rank].channel = std::make_unique<Channel>(visitor.admit());
-        --absent;
-      });
+    nap_on(gate);
+    for (Visitor& visitor : gate.advance()) {
+      const auto [rank, job] = visitor.claim;
+      if (job != fingerprint || rank < 0 || rank >= start.size) {
+        visitor.answer(Verdict::refused);
+        console::warning(fmt::format("a rank {} with another job or command has been turned away.", rank));
+        continue;
+      }
+      if (hosts[rank].channel) {
+        throw Error("a second rank {} has connected to port {}. Give each job its own MASTER_PORT.", rank,
+                    start.port);
+      }
+      visitor.answer(Verdict::admitted);
+      hosts[rank].channel = std::make_unique<Channel>(std::move(visitor.socket));
+      --absent;
     }
-    poller.wait_until(reminder);
-    visitors.remove_if([](const Doorkeeper& visitor) { return !visitor.socket(); });
-    if (visitors.size() > kMaxStrangers + hosts.size()) visitors.pop_front();
     if (absent == 0 || Clock::now() < reminder) continue;
     const std::string waiting = fmt::format("these ranks have not connected to {}:{}: {}.", start.address,
                                             start.port, list_absent(hosts));
@@ -73,7 +86,7 @@ void wait_for_agents(const ExternalStart& start, Hosts& hosts) {
   }
 }
 
-int serve_as_agent(FileDescriptor socket, int rank) {
+int serve_as_agent(std::unique_ptr<SecureSocket> socket, int rank) {
   const int status = run_agent(std::move(socket));
   if (status != 0) {
     console::error(fmt::format("rank {}: the job did not finish. Rank 0's output says why.", rank));
@@ -85,7 +98,7 @@ int serve_as_agent(FileDescriptor socket, int rank) {
 
 }  // namespace
 
-Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_timeout) {
+Hosts gather_external_hosts(const ExternalStart& start, const Job& job) {
   console::note(
       fmt::format("Started through {} as the first of {} workers, which take the place of the job's hosts "
                   "and workers.",
@@ -94,10 +107,10 @@ Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_tim
   hosts.resize(start.size);
   for (Host& host : hosts) host.kind = &host == hosts.data() ? Host::Kind::kLocal : Host::Kind::kExternal;
   start_local_agent(hosts[0]);
-  wait_for_agents(start, hosts);
+  wait_for_agents(start, fingerprint_of(start, job), hosts);
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
     try {
-      hosts[rank].greet(link_timeout);
+      hosts[rank].greet(job.launch.link_timeout);
     } catch (const Error& error) {
       throw Error("rank {}: {}", rank, error.what());
     }
@@ -105,20 +118,25 @@ Hosts gather_external_hosts(const ExternalStart& start, Clock::duration link_tim
   return hosts;
 }
 
-int serve_external_job(const ExternalStart& start) {
-  const std::string secret = job_secret();
+int serve_external_job(const ExternalStart& start, const Job& job) {
+  const std::string key = key_from_secret(job_secret());
+  const Claim claim{start.rank, fingerprint_of(start, job)};
   const auto deadline = Clock::now() + kGatherTimeout;
   auto reminder = Clock::now() + kReminderInterval;
   for (std::chrono::milliseconds pause(10);; pause = std::min(2 * pause, std::chrono::milliseconds(500))) {
     // Neither rank 0's name nor its port need exist yet.
-    const std::optional<std::uint32_t> address = resolve_host(start.address);
-    FileDescriptor socket = address ? start_connecting(*address, start.port) : FileDescriptor();
-    if (socket && wait_for_fd(socket.get(), POLLOUT, reminder) && connection_error(socket) == 0) {
-      if (introduce(socket, secret, start.rank)) return serve_as_agent(std::move(socket), start.rank);
-      throw Error(
-          "rank {} was not admitted at {}:{}. Give every rank the same TRAINRUN_SECRET, and each job its own "
-          "MASTER_PORT.",
-          start.rank, start.address, start.port);
+    if (const std::optional<std::uint32_t> address = resolve_host(start.address)) {
+      Dial dial({*address, start.port}, key, claim);
+      while (dial.advance() == Dial::State::under_way && Clock::now() < reminder) nap_on(dial);
+      const Dial::State state = dial.advance();
+      if (state == Dial::State::admitted) return serve_as_agent(dial.take_socket(), start.rank);
+      if (state == Dial::State::wrong_key || state == Dial::State::refused) {
+        throw Error(
+            "rank {} was not admitted at {}:{}. Give every rank the same {}, and each job its own "
+            "MASTER_PORT.",
+            start.rank, start.address, start.port,
+            state == Dial::State::wrong_key ? "TRAINRUN_SECRET" : "job files, options and command");
+      }
     }
     if (Clock::now() >= reminder) {
       const std::string waiting =

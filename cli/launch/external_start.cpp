@@ -1,3 +1,4 @@
+#include <array>
 #include <charconv>
 
 #include "cli/launch/external.h"
@@ -12,15 +13,25 @@ struct Manager {
   const char* size;
   // How many of the processes are on this machine.
   const char* local_size;
+  // What tells its jobs apart.
+  std::array<const char*, 2> job_id;
 };
 
 // A manager that runs inside another's allocation comes before it. A batch script has SLURM_PROCID too, but
 // only what srun starts is part of a step.
 constexpr Manager kManagers[] = {
-    {"torchrun's variables", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"mpirun", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""},
+    {"torchrun's variables",
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"}},
+    {"mpirun",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     {"PMIX_NAMESPACE", "SLURM_JOB_ID"}},
+    {"mpirun", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", {"PMIX_NAMESPACE", "SLURM_JOB_ID"}},
+    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", {"SLURM_STEP_ID", "SLURM_JOB_ID"}},
 };
 
 std::string text_of(const Environment& environment, const char* name) {
@@ -52,13 +63,16 @@ std::string first_slurm_host(std::string_view list) {
   return host;
 }
 
+// A job on one machine meets at loopback, whatever name the manager has for that machine.
 std::string meeting_address(const Environment& environment, const Manager& manager) {
-  if (std::string address = text_of(environment, "MASTER_ADDR"); !address.empty()) return address;
   if (text_of(environment, manager.local_size) == text_of(environment, manager.size) ||
       (std::string_view(manager.name) == "Slurm" && text_of(environment, "SLURM_STEP_NUM_NODES") == "1")) {
     return "127.0.0.1";
   }
-  for (const char* list : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
+  if (std::string address = text_of(environment, "MASTER_ADDR"); !address.empty()) return address;
+  // The step in which mpirun starts its helpers leaves out the first node.
+  const bool is_slurms_step = std::string_view(manager.name) == "Slurm";
+  for (const char* list : {is_slurms_step ? "SLURM_STEP_NODELIST" : "", "SLURM_JOB_NODELIST"}) {
     if (environment.contains(list)) return first_slurm_host(environment.at(list));
   }
   throw InputError(
@@ -67,17 +81,14 @@ std::string meeting_address(const Environment& environment, const Manager& manag
       manager.rank);
 }
 
-int meeting_port(const Environment& environment) {
+int meeting_port(const Environment& environment, const std::string& job_id) {
   if (!text_of(environment, "MASTER_PORT").empty()) {
     // torchrun keeps that port for a store of its own.
     const int taken = text_of(environment, "TORCHELASTIC_USE_AGENT_STORE") == "True" ? 1 : 0;
     return number_of(environment, "MASTER_PORT", 1, 65535 - taken) + taken;
   }
-  std::string job;
-  for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"})
-    job += text_of(environment, name) + '/';
   const PortRange range;
-  return range.first + static_cast<int>(hash_bytes(job) % (range.last - range.first + 1));
+  return range.first + static_cast<int>(hash_bytes(job_id) % (range.last - range.first + 1));
 }
 
 }  // namespace
@@ -87,8 +98,16 @@ std::optional<ExternalStart> detect_external_start(const Environment& environmen
     if (text_of(environment, manager.rank).empty() || text_of(environment, manager.size).empty()) continue;
     const int size = number_of(environment, manager.size, 1, kMaxNodes);
     if (size == 1) return std::nullopt;
-    return ExternalStart{manager.name, number_of(environment, manager.rank, 0, size - 1), size,
-                         meeting_address(environment, manager), meeting_port(environment)};
+    const std::string job_id =
+        text_of(environment, manager.job_id[0]) + '/' + text_of(environment, manager.job_id[1]);
+    const bool id_is_unique = &manager != kManagers && !text_of(environment, manager.job_id[0]).empty();
+    return ExternalStart{manager.name,
+                         number_of(environment, manager.rank, 0, size - 1),
+                         size,
+                         meeting_address(environment, manager),
+                         meeting_port(environment, job_id),
+                         job_id,
+                         id_is_unique};
   }
   return std::nullopt;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "cli/system/sockets.h"
+#include "core/comm/sockets.h"
 
 namespace trainrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/control/file_descriptor.h"
+#include "core/base/file_descriptor.h"
 #include "core/io/file.h"
 
 namespace trainrun {

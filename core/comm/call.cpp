@@ -57,6 +57,13 @@ PeerError Roster::lost(int member, const Call& call, std::string_view cause) con
                    job_ranks[member], job_ranks[self], describe(call), group, cause);
 }
 
+Error Roster::altered(int member, const Call& call) const {
+  return Error(
+      "data between ranks {} and {} was altered on the way, in {} of group '{}'. Check the network between "
+      "their hosts.",
+      job_ranks[self], job_ranks[member], describe(call), group);
+}
+
 void Roster::check_same_call(int member, const Call& theirs, const Call& ours) const {
   if (theirs == ours) return;
   const std::string our_text = describe(ours);

@@ -49,6 +49,7 @@ struct Roster {
   std::string describe_wait(int member, const Call& call) const;
   PeerError late(int member, const Call& call, std::chrono::milliseconds timeout) const;
   PeerError lost(int member, const Call& call, std::string_view cause) const;
+  Error altered(int member, const Call& call) const;
   void check_same_call(int member, const Call& theirs, const Call& ours) const;
   void check_message_size(int member, std::int64_t sent_bytes, const Call& receive) const;
 };

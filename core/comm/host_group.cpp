@@ -5,9 +5,10 @@
 #include <set>
 
 #include "core/base/hash.h"
-#include "core/comm/gloo_mesh.h"
 #include "core/comm/network.h"
 #include "core/comm/shared_segment.h"
+#include "core/comm/sockets.h"
+#include "core/comm/tcp_mesh.h"
 #include "core/comm/tiered_collectives.h"
 
 namespace trainrun {
@@ -23,8 +24,8 @@ Placement place(const Network& network, const std::vector<int>& members) {
   return Placement(nodes);
 }
 
-// Waking a sleeping core takes longer than most waits last. But where cores are short, or Gloo's thread needs
-// one, polling only holds up the work that it waits for.
+// Waking a sleeping core takes longer than most waits last. But where cores are short, or the thread between
+// nodes needs one, polling only holds up the work that it waits for.
 std::chrono::microseconds spin_time(const Network& network) {
   const bool one_node = std::ranges::count(network.node_of_rank, network.node_of_rank[0]) == network.size();
   const bool core_each = one_node && network.size() <= sysconf(_SC_NPROCESSORS_ONLN);
@@ -46,9 +47,9 @@ class HostGroup final : public Communicator {
       collectives_ = make_shared_collectives(segment_, network.timeout, network.timeout);
       return;
     }
-    mesh_ = std::make_unique<GlooMesh>(network, roster_);
+    mesh_ = std::make_unique<TcpMesh>(network, roster_, placement_.leaders());
     if (placement_.place_in_node[rank()] == 0)
-      collectives_ = make_gloo_collectives(*mesh_, placement_.leaders());
+      collectives_ = make_tcp_collectives(*mesh_, placement_.leaders());
     if (std::ssize(placement_.nodes) == size()) return;
     // A leader that waits for another node must run out of time first: it knows who is to blame.
     auto within_node = make_shared_collectives(segment_, network.timeout, 2 * network.timeout);
@@ -195,7 +196,7 @@ class HostGroup final : public Communicator {
   Placement placement_;
   SharedSegment segment_;
   std::unique_ptr<Messenger> neighbours_;
-  std::unique_ptr<GlooMesh> mesh_;  // null if all members are on one node
+  std::unique_ptr<TcpMesh> mesh_;  // null if all members are on one node
   std::unique_ptr<Collectives> collectives_;
 
   std::uint64_t collective_count_ = 0;
@@ -209,6 +210,13 @@ class HostGroup final : public Communicator {
 
 }  // namespace
 }  // namespace comm
+
+FileDescriptor listen_for_nodes(const Network& network) {
+  FileDescriptor listener = listen_on(parse_address(network.address).value(), 0);
+  if (!listener)
+    throw Error("cannot listen for other nodes on {}: {}.", network.address, std::strerror(errno));
+  return listener;
+}
 
 std::unique_ptr<Communicator> connect_host_group(const Network& network, const std::string& name,
                                                  const std::vector<int>& members) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/file_descriptor.h"
 #include "core/comm/store.h"
 #include "kernels/communicator.h"
 
@@ -16,14 +17,19 @@ struct Network {
   Store* store = nullptr;
   int rank = 0;
   // For each worker, the node of the topology that runs it. Workers of one node share memory; workers of
-  // different nodes use Gloo, even when both nodes are this machine.
+  // different nodes use TCP, even when both nodes are this machine.
   std::vector<int> node_of_rank;
   // The address of this machine at which the other nodes reach it.
   std::string address = "127.0.0.1";
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  // Nodes prove that they belong to the job in either case.
+  bool encrypts = true;
 
   int size() const { return static_cast<int>(node_of_rank.size()); }
 };
+
+// At a free port of `network.address`.
+FileDescriptor listen_for_nodes(const Network& network);
 
 // Connects the workers `members` (this one among them) for collectives on host memory, which run through
 // Stream::call. Every member passes the same list and the same `name`, which is unique in the job.

@@ -10,7 +10,8 @@ namespace trainrun::comm {
 class Patience {
  public:
   // How often a sleeper looks whether the rank that it waits for is still there.
-  static constexpr std::chrono::nanoseconds kNap = std::chrono::milliseconds(50);
+  static constexpr int kNapMs = 50;
+  static constexpr std::chrono::nanoseconds kNap = std::chrono::milliseconds(kNapMs);
 
   explicit Patience(std::chrono::milliseconds timeout) : left_(timeout) {}
 

@@ -48,21 +48,25 @@ void Channel::send(const Frame& frame) {
   flush();
 }
 
+std::size_t Channel::write_some(std::string_view bytes) {
+  if (secure_) {
+    const std::size_t count = secure_->write(std::as_bytes(std::span(bytes)));
+    broken_ = secure_->write_fault() != SecureSocket::Fault::none;
+    return count;
+  }
+  // A pipe has no MSG_NOSIGNAL; whoever passes one ignores SIGPIPE.
+  const ssize_t count = output_ ? ::write(output_fd(), bytes.data(), bytes.size())
+                                : ::send(output_fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  broken_ = count < 0 && errno != EAGAIN && errno != EINTR;
+  return std::max<ssize_t>(count, 0);
+}
+
 void Channel::flush() {
   const std::lock_guard lock(send_mutex_);
   while (sent_ < unsent_.size()) {
-    const std::string_view rest = std::string_view(unsent_).substr(sent_);
-    // A pipe has no MSG_NOSIGNAL; whoever passes one ignores SIGPIPE.
-    const ssize_t count = output_ ? ::write(output_fd(), rest.data(), rest.size())
-                                  : ::send(output_fd(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count >= 0) {
-      sent_ += count;
-    } else if (errno == EAGAIN) {
-      break;
-    } else if (errno != EINTR) {
-      broken_ = true;
-      sent_ = unsent_.size();
-    }
+    const std::size_t count = write_some(std::string_view(unsent_).substr(sent_));
+    sent_ = broken_ ? unsent_.size() : sent_ + count;
+    if (count == 0) break;
   }
   if (sent_ > unsent_.size() / 2) unsent_.erase(0, std::exchange(sent_, 0));
 }
@@ -99,12 +103,19 @@ std::optional<Frame> Channel::take_frame() {
 bool Channel::read_some() {
   received_.erase(0, std::exchange(consumed_, 0));
   char block[1 << 16];
-  const ssize_t count = ::read(input_fd(), block, sizeof block);
-  if (count <= 0) {
+  const std::size_t before = received_.size();
+  if (secure_) {
+    // A full block may leave part of a record behind, which poll() would not show.
+    for (std::size_t count = sizeof block; count == sizeof block; received_.append(block, count)) {
+      count = secure_->read(std::as_writable_bytes(std::span(block)));
+    }
+    ended_ = received_.size() == before && secure_->read_fault() != SecureSocket::Fault::none;
+  } else if (const ssize_t count = ::read(input_fd(), block, sizeof block); count > 0) {
+    received_.append(block, count);
+  } else {
     ended_ = count == 0 || (errno != EAGAIN && errno != EINTR);
-    return false;
   }
-  received_.append(block, count);
+  if (received_.size() == before) return false;
   last_heard_ = Clock::now();
   return true;
 }

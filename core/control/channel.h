@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/control/file_descriptor.h"
+#include "core/comm/secure_socket.h"
 #include "core/control/wire.h"
 
 namespace trainrun {
@@ -25,6 +25,7 @@ class Channel {
  public:
   explicit Channel(FileDescriptor socket);
   Channel(FileDescriptor input, FileDescriptor output);
+  explicit Channel(std::unique_ptr<SecureSocket> socket) : secure_(std::move(socket)) {}
 
   // Never blocks: what the stream does not take waits for flush(). Once the peer has gone, frames are
   // dropped.
@@ -39,13 +40,15 @@ class Channel {
   bool ended() const { return ended_; }
   Clock::time_point last_heard() const { return last_heard_; }
 
-  int input_fd() const { return input_.get(); }
-  int output_fd() const { return output_ ? output_.get() : input_.get(); }
+  int input_fd() const { return (secure_ ? secure_->socket() : input_).get(); }
+  int output_fd() const { return output_ ? output_.get() : input_fd(); }
 
  private:
   std::optional<Frame> take_frame();
   bool read_some();
+  std::size_t write_some(std::string_view bytes);
 
+  std::unique_ptr<SecureSocket> secure_;
   FileDescriptor input_;
   FileDescriptor output_;
   std::string received_;

@@ -41,8 +41,8 @@ bool ran_out_of_ports() { return none_was_free; }
 
 }  // namespace trainrun
 
-// Gloo and NCCL have no setting for their ports: they ask the system for any free one. This takes the place
-// of the C library's bind(), so that the answer lies within launch.ports.
+// NCCL has no setting for its ports: like our own listeners, it asks the system for any free one. This takes
+// the place of the C library's bind(), so that the answer lies within launch.ports.
 extern "C" __attribute__((visibility("default"))) int bind(int socket, const sockaddr* address,
                                                            socklen_t size) noexcept {
   using namespace trainrun;

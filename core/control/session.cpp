@@ -105,7 +105,8 @@ class AgentSession final : public Session, public Store {
                  .rank = assignment_.rank,
                  .node_of_rank = assignment_.node_of_rank,
                  .address = assignment_.address,
-                 .timeout = kPeerPatience},
+                 .timeout = kPeerPatience,
+                 .encrypts = job_["launch"]["encrypt"].flag_or(true)},
         checkpoints_(assignment_, channel_, [this] { send_reports(); }),
         artifacts_(assignment_.rank == 0 ? std::make_unique<HeldFolder>(assignment_.artifact_folder)
                                          : nullptr),

@@ -1,243 +1,234 @@
 #include "core/serving/message_channel.h"
 
+#include <sys/eventfd.h>
+
 #include <algorithm>
+#include <condition_variable>
 #include <cstring>
+#include <map>
 #include <mutex>
+#include <set>
 #include <thread>
-#include <zmq.hpp>
 
 #include "core/base/error.h"
-#include "core/base/hash.h"
+#include "core/comm/admission.h"
 #include "core/comm/patience.h"
 #include "core/control/wire.h"
+#include "core/serving/message_link.h"
 
 namespace trainrun {
 namespace {
 
-namespace option = zmq::sockopt;
-using Frames = std::vector<zmq::message_t>;
-
-constexpr std::size_t kKeyBytes = 32;
-constexpr std::size_t kKeyCharacters = 40;
-constexpr int kFarewellMs = 10000;
-
-struct KeyPair {
-  std::string open = std::string(kKeyCharacters, ' ');
-  std::string secret = open;
-
-  static KeyPair make() {
-    KeyPair pair;
-    if (zmq_curve_keypair(pair.open.data(), pair.secret.data()) != 0)
-      throw Error("this ZeroMQ cannot encrypt. Install one that is built with libsodium.");
-    return pair;
-  }
-  static auto fields(auto& m) { return std::tie(m.open, m.secret); }
-};
+constexpr std::chrono::seconds kTimeToDismiss{10};
 
 // What a server puts in the store.
 struct Invitation {
   static constexpr std::uint8_t kType = 0;
-  // On its own node, where the cipher would only cost time, a password does.
+  std::string key;
   std::string local_endpoint;
-  std::string password;
   std::string network_endpoint;
-  std::string server_key;
-  KeyPair guest;
-  static auto fields(auto& m) {
-    return std::tie(m.local_endpoint, m.password, m.network_endpoint, m.server_key, m.guest);
-  }
+  static auto fields(auto& m) { return std::tie(m.key, m.local_endpoint, m.network_endpoint); }
 };
 
 std::string key_in_store(int server) { return fmt::format("server/{}", server); }
 
-// Empty if no message is waiting.
-Frames receive_frames(zmq::socket_t& socket, zmq::recv_flags flags) {
-  Frames frames;
-  do {
-    if (!socket.recv(frames.emplace_back(), flags)) return {};
-  } while (frames.back().more());
-  return frames;
-}
-
-// Answers ZeroMQ's questions about each new connection (RFC 27) until the context closes. The last frame of a
-// question is the password or the guest's public key.
-void keep_gate(zmq::socket_t gate, const Invitation& invitation) {
-  std::string guest(kKeyBytes, ' ');
-  zmq_z85_decode(reinterpret_cast<std::uint8_t*>(guest.data()), invitation.guest.open.c_str());
-  while (true) {
-    try {
-      const Frames question = receive_frames(gate, zmq::recv_flags::none);
-      const std::string_view mechanism = question.at(5).to_string_view();
-      const std::string_view proof = question.back().to_string_view();
-      const bool admitted =
-          (mechanism == "PLAIN" && proof == invitation.password) || (mechanism == "CURVE" && proof == guest);
-      for (const std::string_view frame : std::initializer_list<std::string_view>{
-               "1.0", question[1].to_string_view(), admitted ? "200" : "400", "", ""}) {
-        gate.send(zmq::buffer(frame), zmq::send_flags::sndmore);
-      }
-      gate.send(zmq::message_t(), zmq::send_flags::none);
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) return;
-    }
-  }
-}
-
 }  // namespace
 
-struct MessageChannel::Sockets {
-  int self;
-  int workers;
-  std::vector<int> nodes;
-
-  zmq::context_t context;
-  std::jthread gatekeeper;
-  // One for each server. A server then has those on which it listens: for its own node, and for the others.
-  std::vector<zmq::socket_t> sockets;
-  std::vector<zmq::pollitem_t> polled;
-  std::size_t turn = 0;
-
-  std::mutex mutex;
-  Frames received;
-  std::vector<std::uint64_t> aligned;
-
-  ~Sockets() { context.shutdown(); }
-
-  int servers() const { return static_cast<int>(nodes.size()) - workers; }
-
-  zmq::socket_t& open(int index, zmq::socket_type type) {
-    zmq::socket_t& socket = sockets.at(index) = zmq::socket_t(context, type);
-    // A strategy's protocol bounds what is in flight; a limit here would drop messages.
-    socket.set(option::sndhwm, 0);
-    socket.set(option::rcvhwm, 0);
-    socket.set(option::linger, 0);
-    socket.set(option::maxmsgsize, std::int64_t{kMaxMessageBytes + 4096});
-    // A worker's replacement takes over its name.
-    if (type == zmq::socket_type::router) socket.set(option::router_handover, true);
-    polled.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
-    return socket;
+// Every peer calls each server. A thread moves the packets, so that they travel while the rank computes.
+class MessageChannel::Links {
+ public:
+  Links(const Network& network, std::vector<int> nodes)
+      : self(network.rank), workers(network.size()), nodes_(std::move(nodes)), encrypts_(network.encrypts) {
+    if (self >= workers) network.store->set(key_in_store(self - workers), pack(listen(network)).payload);
+    for (int peer = workers; peer < peers(); ++peer) {
+      if (peer == self) continue;
+      const auto [key, local, remote] = unpack<Invitation>(
+          {Invitation::kType, network.store->get(key_in_store(peer - workers), peer, network.timeout)});
+      dials_.try_emplace(peer, Endpoint(is_here(peer) ? local : remote), key, Claim{self});
+    }
+    thread_ = std::thread([this] { serve(); });
   }
 
-  Invitation listen(const std::string& address) {
-    const KeyPair own = KeyPair::make();
-    Invitation invitation{fmt::format("ipc://@trainrun-{:x}", hash_bytes(KeyPair::make().open)),
-                          KeyPair::make().secret, "", own.open, KeyPair::make()};
-    zmq::socket_t gate(context, zmq::socket_type::rep);
-    gate.set(option::linger, 0);
-    gate.bind("inproc://zeromq.zap.01");
-    gatekeeper = std::jthread(keep_gate, std::move(gate), invitation);
+  ~Links() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, is_dismissing_ ? kTimeToDismiss : std::chrono::seconds(), [&] {
+      return std::ranges::none_of(called_, [](const auto& entry) { return entry.second.has_unsent(); });
+    });
+    for (auto& [peer, link] : callers_) link.send(Packet({Packet::Kind::farewell}));
+    is_leaving_ = true;
+    lock.unlock();
+    wake();
+    thread_.join();
+  }
 
-    zmq::socket_t& local = open(servers(), zmq::socket_type::router);
-    local.set(option::plain_server, true);
-    local.bind(invitation.local_endpoint);
-    if (std::ranges::count(nodes, nodes[self]) == std::ssize(nodes)) return invitation;
-    zmq::socket_t& remote = open(servers() + 1, zmq::socket_type::router);
-    remote.set(option::curve_server, true);
-    remote.set(option::curve_secretkey, own.secret);
-    remote.bind(fmt::format("tcp://{}:*", address));
-    invitation.network_endpoint = remote.get(option::last_endpoint);
+  const int self;
+  const int workers;
+  int peers() const { return static_cast<int>(nodes_.size()); }
+
+  void send(int peer, Packet::Kind kind, Bytes head, Bytes body) {
+    Packet packet({kind, static_cast<std::uint32_t>(head.size() + body.size())});
+    std::ranges::copy(body, std::ranges::copy(head, packet.content().begin()).out);
+    const std::lock_guard lock(mutex_);
+    if (peer < workers && !callers_.contains(peer)) return;
+    if (peer >= workers) used_.insert(peer);
+    MessageLink& link = (peer < workers ? callers_ : called_)[peer];
+    link.send(std::move(packet));
+    if (link.has_unsent()) wake();
+  }
+
+  void flush_before_leaving() { is_dismissing_ = true; }
+
+  std::optional<Message> receive(std::chrono::milliseconds timeout) {
+    std::unique_lock lock(mutex_);
+    for (comm::Patience patience(timeout); arrived_.empty();) {
+      expect_nothing_lost();
+      if (patience.has_run_out()) return std::nullopt;
+      changed_.wait_for(lock, std::min<std::chrono::nanoseconds>(timeout, comm::Patience::kNap));
+    }
+    const int sender = arrived_.front().first;
+    lent_ = std::move(arrived_.front().second);
+    arrived_.pop_front();
+    return Message{sender, lent_->kind() == Packet::Kind::order, lent_->content()};
+  }
+
+ private:
+  bool is_here(int peer) const { return nodes_[peer] == nodes_[self]; }
+  void wake() const { ::eventfd_write(alarm_.get(), 1); }
+
+  Invitation listen(const Network& network) {
+    Invitation invitation{random_key()};
+    invitation.local_endpoint = gates_.emplace_back(listen_locally(), invitation.key).endpoint().bytes();
+    if (std::ranges::count(nodes_, nodes_[self]) < peers())
+      invitation.network_endpoint =
+          gates_.emplace_back(listen_for_nodes(network), invitation.key).endpoint().bytes();
     return invitation;
   }
 
-  void connect(int server, const Invitation& invitation) {
-    zmq::socket_t& socket = open(server, zmq::socket_type::dealer);
-    socket.set(option::routing_id, std::to_string(self));
-    if (nodes[workers + server] == nodes[self]) {
-      socket.set(option::plain_username, "rank");
-      socket.set(option::plain_password, invitation.password);
-      return socket.connect(invitation.local_endpoint);
+  // A connection is never made again: nobody could tell which of its packets had arrived.
+  void expect_nothing_lost() const {
+    if (failure_) std::rethrow_exception(failure_);
+    for (const int peer : used_) {
+      if (!called_.at(peer).is_broken()) continue;
+      throw PeerError(
+          "the connection from rank {} to server {} has broken, or its data was altered on the way. Check "
+          "that "
+          "server's log and the network.",
+          self, peer - workers);
     }
-    socket.set(option::curve_serverkey, invitation.server_key);
-    socket.set(option::curve_publickey, invitation.guest.open);
-    socket.set(option::curve_secretkey, invitation.guest.secret);
-    socket.connect(invitation.network_endpoint);
   }
 
-  // The sockets take turns, so that none can starve the others.
-  std::optional<Message> take_waiting() {
-    for (std::size_t tries = 0; tries < sockets.size(); ++tries) {
-      const auto index = static_cast<int>(turn++ % sockets.size());
-      if (!sockets[index]) continue;
-      received = receive_frames(sockets[index], zmq::recv_flags::dontwait);
-      if (received.empty()) continue;
-      const std::string name = index < servers() ? std::to_string(workers + index) : received[0].to_string();
-      const int sender = std::atoi(name.c_str());
-      // ZeroMQ renames a connection that has been taken over.
-      if (name != std::to_string(sender) || sender < 0 || sender >= std::ssize(nodes)) continue;
-      return Message{sender, received.size() > 2, aligned_bytes(received.back())};
+  void serve() {
+    std::unique_lock lock(mutex_);
+    try {
+      while (!is_leaving_) {
+        admit_callers();
+        advance_dials();
+        move_packets(lock);
+      }
+    } catch (const std::exception&) {
+      failure_ = std::current_exception();
     }
-    return std::nullopt;
   }
 
-  Bytes aligned_bytes(const zmq::message_t& frame) {
-    if (frame.empty() || reinterpret_cast<std::uintptr_t>(frame.data()) % sizeof(std::uint64_t) == 0)
-      return {frame.data<std::byte>(), frame.size()};
-    aligned.resize(frame.size() / sizeof(std::uint64_t) + 1);
-    return {static_cast<std::byte*>(std::memcpy(aligned.data(), frame.data(), frame.size())), frame.size()};
+  // A worker's replacement takes over its place.
+  void admit_callers() {
+    for (Gate& gate : gates_) {
+      for (Visitor& visitor : gate.advance()) {
+        const auto peer = static_cast<int>(visitor.claim.member);
+        const bool exists = peer >= 0 && peer < peers();
+        visitor.answer(exists ? Verdict::admitted : Verdict::refused);
+        if (exists) (callers_[peer] = {}).attach(std::move(visitor.socket), encrypts_ && !is_here(peer));
+      }
+    }
   }
+
+  void advance_dials() {
+    for (auto entry = dials_.begin(); entry != dials_.end();) {
+      auto& [peer, dial] = *entry;
+      const Dial::State state = dial.advance();
+      if (state == Dial::State::admitted) {
+        called_[peer].attach(dial.take_socket(), encrypts_ && !is_here(peer));
+      } else if (state != Dial::State::under_way) {
+        // A server that no longer listens has ended, and the launcher knows how.
+        called_[peer].end(state == Dial::State::unreachable && dial.error() == ECONNREFUSED);
+      }
+      entry = state == Dial::State::under_way ? std::next(entry) : dials_.erase(entry);
+    }
+  }
+
+  void move_packets(std::unique_lock<std::mutex>& lock) {
+    std::vector<std::pair<int, MessageLink*>> links;
+    std::vector<pollfd> polled;
+    for (auto* group : {&called_, &callers_}) {
+      for (auto& [peer, link] : *group) {
+        links.emplace_back(peer, &link);
+        polled.push_back(link.watch());
+      }
+    }
+    for (const Gate& gate : gates_) gate.watch(polled);
+    for (const auto& [peer, dial] : dials_) dial.watch(polled);
+    polled.push_back({alarm_.get(), POLLIN});
+    lock.unlock();
+    changed_.notify_all();
+    ::poll(polled.data(), polled.size(), dials_.empty() ? 1000 : comm::Patience::kNapMs);
+    if (eventfd_t count = 0; polled.back().revents != 0) ::eventfd_read(alarm_.get(), &count);
+    lock.lock();
+    for (std::size_t index = 0; index < links.size(); ++index) {
+      if (polled[index].revents == 0) continue;
+      for (Packet& packet : links[index].second->advance())
+        arrived_.emplace_back(links[index].first, std::move(packet));
+    }
+  }
+
+  const std::vector<int> nodes_;
+  const bool encrypts_;
+  // Only the thread uses these two.
+  std::list<Gate> gates_;
+  std::map<int, Dial> dials_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // By peer: the servers that this one has called, and for a server those who have called it.
+  std::map<int, MessageLink> called_, callers_;
+  std::set<int> used_;  // the servers to which it has sent anything
+  std::deque<std::pair<int, Packet>> arrived_;
+  std::optional<Packet> lent_;
+  std::exception_ptr failure_;
+  bool is_dismissing_ = false;
+  bool is_leaving_ = false;
+  FileDescriptor alarm_{::eventfd(0, EFD_CLOEXEC)};
+  std::thread thread_;
 };
 
 MessageChannel::MessageChannel(const Network& network, const std::vector<int>& nodes)
-    : sockets_(new Sockets{network.rank, network.size(), nodes}) {
-  Sockets& all = *sockets_;
-  all.sockets.resize(all.servers() + 2);
-  const int own = all.self - all.workers;
-  if (own >= 0) network.store->set(key_in_store(own), pack(all.listen(network.address)).payload);
-  for (int server = 0; server < all.servers(); ++server) {
-    if (server == own) continue;
-    const std::string invitation =
-        network.store->get(key_in_store(server), all.workers + server, network.timeout);
-    all.connect(server, unpack<Invitation>({Invitation::kType, invitation}));
-  }
-}
+    : links_(std::make_unique<Links>(network, nodes)) {}
 
 MessageChannel::~MessageChannel() = default;
 
 void MessageChannel::post(int peer, Bytes head, Bytes body) {
-  Sockets& all = *sockets_;
-  if (peer == all.self || std::max(peer, all.self) < all.workers)
-    throw Error("peer {} cannot post to peer {}: one of two different ends must be a server.", all.self,
+  if (peer == links_->self || std::max(peer, links_->self) < links_->workers) {
+    throw Error("peer {} cannot post to peer {}: one of two different ends must be a server.", links_->self,
                 peer);
-  if (head.size() + body.size() > kMaxMessageBytes) {
-    throw Error("a message of {} MiB is past the limit of {}. Add servers, or lower 'train.batch_size'.",
-                (head.size() + body.size()) >> 20, kMaxMessageBytes >> 20);
   }
-  zmq::message_t message(head.size() + body.size());
-  std::ranges::copy(body, std::ranges::copy(head, message.data<std::byte>()).out);
-
-  const std::lock_guard lock(all.mutex);
-  const bool to_worker = peer < all.workers;
-  zmq::socket_t& socket =
-      all.sockets[to_worker ? all.servers() + (all.nodes[peer] == all.nodes[all.self] ? 0 : 1)
-                            : peer - all.workers];
-  if (to_worker) socket.send(zmq::message_t(std::to_string(peer)), zmq::send_flags::sndmore);
-  // A connection that was refused takes nothing more, and whoever waits for an answer says so.
-  socket.send(message, zmq::send_flags::dontwait);
+  if (head.size() + body.size() > Packet::kMaxBytes) {
+    throw Error("a message of {} MiB is past the limit of {}. Add servers, or lower 'train.batch_size'.",
+                (head.size() + body.size()) >> 20, Packet::kMaxBytes >> 20);
+  }
+  links_->send(peer, Packet::Kind::message, head, body);
 }
 
 std::optional<MessageChannel::Message> MessageChannel::receive(std::chrono::milliseconds timeout) {
-  const std::lock_guard lock(sockets_->mutex);
-  const auto nap = std::min(timeout, duration_cast<std::chrono::milliseconds>(comm::Patience::kNap));
-  for (comm::Patience patience(timeout);;) {
-    if (const std::optional<Message> message = sockets_->take_waiting()) return message;
-    if (patience.has_run_out()) return std::nullopt;
-    // An interruption only ends the nap early.
-    zmq_poll(sockets_->polled.data(), static_cast<int>(sockets_->polled.size()), nap.count());
-  }
+  return links_->receive(timeout);
 }
 
-// An order has one more frame.
 void MessageChannel::order_servers(Bytes order) {
-  for (int server = 0; server < sockets_->servers(); ++server) {
-    sockets_->sockets[server].send(zmq::message_t(), zmq::send_flags::sndmore | zmq::send_flags::dontwait);
-    post(sockets_->workers + server, order, {});
-  }
+  for (int peer = links_->workers; peer < links_->peers(); ++peer)
+    links_->send(peer, Packet::Kind::order, order, {});
 }
 
 void MessageChannel::dismiss_servers() {
-  for (int server = 0; server < sockets_->servers(); ++server) {
-    sockets_->sockets[server].set(option::linger, kFarewellMs);
-    post(sockets_->workers + server, {}, {});
-  }
+  links_->flush_before_leaving();
+  for (int peer = links_->workers; peer < links_->peers(); ++peer) post(peer, {}, {});
 }
 
 }  // namespace trainrun

@@ -10,12 +10,11 @@
 
 namespace trainrun {
 
-// Messages between a job's servers and its other ranks, over ZeroMQ. Each server makes keys that only the
-// job's store carries, and admits nobody without them. Traffic between nodes is encrypted.
+// Messages between a job's servers and its other ranks. Each server makes a key that only the job's store
+// carries, and admits nobody without it. Traffic between nodes is encrypted.
 class MessageChannel {
  public:
   using Bytes = std::span<const std::byte>;
-  static constexpr std::size_t kMaxMessageBytes = 1 << 30;
 
   struct Message {
     int sender = 0;
@@ -28,8 +27,9 @@ class MessageChannel {
   MessageChannel(const Network& network, const std::vector<int>& nodes);
   ~MessageChannel();
 
-  // Never blocks. Safe to call from several threads, though not while one is in receive().
+  // Never blocks. Safe to call from several threads.
   void post(int peer, Bytes head, Bytes body);
+  // Throws a PeerError, rather than wait, if a message to or from a server may have been lost.
   std::optional<Message> receive(std::chrono::milliseconds timeout);
   // It takes its place among this rank's other messages to each.
   void order_servers(Bytes order);
@@ -37,8 +37,8 @@ class MessageChannel {
   void dismiss_servers();
 
  private:
-  struct Sockets;
-  std::unique_ptr<Sockets> sockets_;
+  class Links;
+  std::unique_ptr<Links> links_;
 };
 
 }  // namespace trainrun

@@ -92,7 +92,7 @@ TEST(Probe, OnlyTheRightAgentAnswersAndOnlyToTheRightKnock) {
   const ReservedPort closed = reserve_port({});
   const ProbeTarget self{kLoopback, open.port, random_token(), random_token()};
   const ProbeListener listener(self);
-  const FileDescriptor silent_visitor = start_connecting(kLoopback, open.port);
+  const FileDescriptor silent_visitor = Endpoint(kLoopback, open.port).start_connecting();
   EXPECT_THAT(
       probe({{kLoopback, open.port, random_token(), self.reply},
              {kLoopback, open.port, self.knock, random_token()},
@@ -107,6 +107,20 @@ TEST(ExternalStart, IsRecognisedOnlyWhenSeveralProcessesWereStarted) {
   EXPECT_THROW(detect_external_start({{"RANK", "2"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "a"}}), InputError);
   EXPECT_THROW(detect_external_start({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "2"}}),
                InputError);
+
+  const auto standalone = detect_external_start(
+      {{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "2"}, {"MASTER_ADDR", "the-machines-name"}});
+  EXPECT_EQ(standalone->address, "127.0.0.1");
+  // Inside sbatch, mpirun starts its other nodes in a step of Slurm's, and the first in none.
+  Environment mpirun{{"OMPI_COMM_WORLD_RANK", "0"},
+                     {"OMPI_COMM_WORLD_SIZE", "2"},
+                     {"PMIX_NAMESPACE", "17"},
+                     {"SLURM_JOB_ID", "5"},
+                     {"SLURM_JOB_NODELIST", "gpu[1-2]"}};
+  const auto first = detect_external_start(mpirun);
+  mpirun.insert({{"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NODELIST", "gpu2"}});
+  EXPECT_EQ(detect_external_start(mpirun)->port, first->port);
+  EXPECT_EQ(detect_external_start(mpirun)->address, "gpu1");
 
   const auto slurm = detect_external_start(
       {{"SLURM_PROCID", "3"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_NODELIST", "r[2,4]n[03-05],x1"}});

@@ -18,7 +18,7 @@ using Overrides = std::vector<std::string>;
 using Tensors = std::map<std::string, std::vector<float>>;
 
 // The override for nodes on this machine with these numbers of workers. Workers of one node share memory, and
-// nodes talk through Gloo.
+// nodes talk through TCP.
 std::string on_nodes(const std::vector<int>& workers);
 
 struct Evaluation {

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
-#include "core/control/file_descriptor.h"
+#include "core/base/file_descriptor.h"
 
 namespace trainrun::testing {
 

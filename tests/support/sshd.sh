@@ -42,7 +42,7 @@ add_host() {
   return 1
 }
 
-# add_linked_hosts RATE: two hosts of one worker each, with a link of that rate between them. The first is this
+# add_linked_hosts [RATE]: two hosts of one worker each, with a link of that rate between them. The first is this
 # script's own network namespace, which must be a new one.
 add_linked_hosts() {
   local second host number pid
@@ -54,7 +54,7 @@ add_linked_hosts() {
   for host in "1 $$" "2 $second"; do
     read -r number pid <<<"$host"
     nsenter --net --target "$pid" sh -ec "ip link set lo up; ip address add 10.9.0.$number/24 dev wire
-      ip link set wire up; tc qdisc add dev wire root tbf rate $1 burst 128kb latency 200ms"
+      ip link set wire up; ${1:+tc qdisc add dev wire root tbf rate $1 burst 128kb latency 200ms}"
     add_host "10.9.0.$number" 1 nsenter --net --target "$pid"
   done
 }

@@ -143,13 +143,12 @@ TEST_P(PairFaults, ASendThatNobodyReceivesNamesTheRankOfTheJob) {
     meet(network, "connected");
     if (network.rank == 1) raise(SIGSTOP);
     CallStream stream;
-    const std::vector<char> data(5'000'000);
+    const std::vector<char> data(50'000'000);
     EXPECT_THAT(error_of<PeerError>([&] { group->send(stream, data.data(), data.size(), 0); }),
-                AllOf(HasSubstr("rank 1 has not answered"), HasSubstr("send #1 (5000000 bytes)")));
+                AllOf(HasSubstr("rank 1 has not answered"), HasSubstr("send #1 (50000000 bytes)")));
   });
 }
 
-// Gloo itself would let this receive wait until the timeout.
 TEST_P(PairFaults, ASenderKilledHalfWayThroughAMessageEndsTheReceive) {
   run_ranks({GetParam(), {1}}, [](Network& network) {
     const auto group = connect_everyone(network);

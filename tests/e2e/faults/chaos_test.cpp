@@ -10,7 +10,7 @@
 #include <set>
 #include <thread>
 
-#include "core/control/file_descriptor.h"
+#include "core/base/file_descriptor.h"
 #include "tests/e2e/faults/runs.h"
 #include "tests/support/ssh_server.h"
 

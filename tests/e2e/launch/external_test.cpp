@@ -98,6 +98,19 @@ TEST_F(ExternalStart, AProcessWithAnotherSecretIsTurnedAway) {
   EXPECT_THAT(first.wait().out, HasSubstr("got 1"));
 }
 
+TEST_F(ExternalStart, AProcessOfTheSameUsersOtherJobIsTurnedAway) {
+  write_training_job(folder_);
+  const Words job = {"-c", "job.yml", "--set", "output=run"};
+  Process& first = start(job, torchrun(0, 2));
+  EXPECT_THAT(start(job + Words{"--set", "optimizer.lr=0.3"}, torchrun(1, 2)).wait().err,
+              HasSubstr("the same job files"));
+  Variables other_run = torchrun(1, 2);
+  other_run["TORCHELASTIC_RUN_ID"] = "other";
+  EXPECT_THAT(start(job, other_run).wait().err, HasSubstr("not admitted"));
+  EXPECT_EQ(start(job, torchrun(1, 2)).wait().status, 0);
+  EXPECT_EQ(first.wait().status, 0);
+}
+
 TEST_F(ExternalStart, ABadJobEndsEveryProcess) {
   const Words job = {"--set", "modle=1"};
   Process& first = start(job, torchrun(0, 2));

@@ -2,36 +2,13 @@
 
 #include <list>
 
+#include "tests/support/sandbox.h"
 #include "tests/support/ssh_server.h"
 
 namespace trainrun::testing {
 namespace {
 
 using ::testing::ElementsAre;
-
-// A machine of its own, as far as networks, mounts and its name go. It vanishes with its processes.
-class Sandbox {
- public:
-  Sandbox()
-      : holder_({"unshare", "--net", "--mount", "--uts", "sh", "-c",
-                 "ip link set lo up && echo up && exec sleep 300"}) {
-    eventually([&] { return exists() || !is_running(holder_.pid()); });
-  }
-  bool exists() const { return !holder_.out().empty(); }
-  pid_t pid() const { return holder_.pid(); }
-  Words enter() const { return {"nsenter", "--net", "--mount", "--uts", "--target", std::to_string(pid())}; }
-
-  ProcessResult try_to_run(const std::string& script) const {
-    return run_process(enter() + Words{"sh", "-ec", script});
-  }
-  void run(const std::string& script) const {
-    if (const ProcessResult result = try_to_run(script); result.status != 0)
-      throw std::runtime_error(script + ": " + result.err);
-  }
-
- private:
-  Process holder_;
-};
 
 // Three hosts on a switch with the launcher, each with the faults of a real one: its name resolves to
 // 127.0.1.1, its interface has a name of its own, and its container bridge has the same address as the

@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
+#include <netinet/in.h>
 
 #include <map>
 
+#include "core/base/error.h"
 #include "core/serving/message_channel.h"
+#include "tests/support/wiretap.h"
 
 namespace trainrun {
 namespace {
@@ -55,28 +58,50 @@ TEST_P(Channel, CarriesMessagesBothWaysAndToAReplacement) {
 }
 
 TEST_P(Channel, AdmitsNoRankOfAnotherJob) {
-  // The other job's invitation, with this server's addresses and public key in place of its own.
-  MemoryStore other;
-  const MessageChannel other_server(peer(2, other), nodes_);
-  const auto fields_of = [](std::string_view bytes) {
-    std::vector<std::string> fields;
-    while (!bytes.empty()) {
-      fields.emplace_back(bytes.substr(0, 4 + static_cast<unsigned char>(bytes[0])));
-      bytes.remove_prefix(fields.back().size());
-    }
-    return fields;
-  };
-  const std::vector<std::string> ours = fields_of(store_.values.at("server/0"));
-  const std::vector<std::string> theirs = fields_of(other.values.at("server/0"));
-  ASSERT_EQ(ours.size(), 6);
-  other.set("server/0", ours[0] + theirs[1] + ours[2] + ours[3] + theirs[4] + theirs[5]);
-
+  // The invitation starts with the length of the key, and then the key.
+  MemoryStore other = store_;
+  other.values.at("server/0")[4] ^= 1;
   MessageChannel stranger(peer(GetParam(), other), nodes_);
   post(stranger, 2, "stranger");
-  EXPECT_EQ(receive(server_, 500ms), "nothing");
+  EXPECT_THROW(receive(stranger), PeerError);
+  EXPECT_EQ(receive(server_, 0ms), "nothing");
   MessageChannel worker(peer(GetParam(), store_), nodes_);
   post(worker, 2, "worker");
   EXPECT_TRUE(receive(server_).ends_with("worker"));
+}
+
+// Worker 1 reaches the server through a wiretap.
+class TappedChannel : public Channel {
+ protected:
+  TappedChannel() {
+    std::string& invitation = store_.values.at("server/0");
+    const std::size_t endpoint_at = invitation.size() - sizeof(sockaddr_in);
+    tap_.emplace(Endpoint(invitation.substr(endpoint_at)));
+    invitation.replace(endpoint_at, sizeof(sockaddr_in), tap_->endpoint().bytes());
+    worker_.emplace(peer(1, store_), nodes_);
+    post(*worker_, 2, "a gradient");
+    EXPECT_EQ(receive(server_), "1: a gradient");
+  }
+
+  std::optional<testing::Wiretap> tap_;
+  std::optional<MessageChannel> worker_;
+};
+
+TEST_F(TappedChannel, ShowsNothingOfAMessage) {
+  EXPECT_FALSE(tap_->heard().empty());
+  EXPECT_EQ(tap_->heard().find("a gradient"), std::string::npos);
+}
+
+TEST_F(TappedChannel, ABrokenConnectionIsAnErrorAndNotAWait) {
+  tap_->cut();
+  EXPECT_THROW(receive(*worker_), PeerError);
+}
+
+TEST_F(TappedChannel, AnAlteredMessageIsNotDelivered) {
+  tap_->flip_byte(20);
+  post(*worker_, 2, "another gradient");
+  EXPECT_THROW(receive(*worker_), PeerError);
+  EXPECT_EQ(receive(server_, 0ms), "nothing");
 }
 
 }  // namespace

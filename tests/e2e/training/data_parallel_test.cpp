@@ -30,7 +30,7 @@ TEST_P(EachModel, WorkersMatchOneProcessOverSharedMemory) {
     EXPECT_TRUE(matches(job_.run({on_nodes({workers})}), one_process_)) << workers << " workers";
 }
 
-TEST_P(EachModel, WorkersMatchOneProcessOverGloo) {
+TEST_P(EachModel, WorkersMatchOneProcessOverTcp) {
   EXPECT_TRUE(matches(job_.run({on_nodes({1, 1})}), one_process_));
   EXPECT_TRUE(
       matches(job_.run({on_nodes({2, 1}), "strategy={name: allreduce, bucket_mb: 0.002}"}), one_process_));

@@ -1,8 +1,7 @@
 #include <array>
-#include <functional>
 
-#include "core/comm/gloo_mesh.h"
 #include "core/comm/reduce.h"
+#include "core/comm/tcp_mesh.h"
 
 namespace trainrun::comm {
 namespace {
@@ -19,10 +18,10 @@ struct Greeting {
 };
 
 // Each member sends straight to the owner of each part. That moves as few bytes as a ring would, and lets the
-// owner add in the order of the members and round once, which Gloo's own algorithms do not.
-class GlooCollectives final : public Collectives {
+// owner add in the order of the members and round once.
+class TcpCollectives final : public Collectives {
  public:
-  GlooCollectives(const GlooMesh& mesh, std::vector<int> members)
+  TcpCollectives(const TcpMesh& mesh, std::vector<int> members)
       : mesh_(mesh),
         members_(std::move(members)),
         roster_(mesh.roster().subset(members_)),
@@ -76,7 +75,7 @@ class GlooCollectives final : public Collectives {
     std::shift_right(even_offsets_.begin() + root, even_offsets_.end(), 1);
     even_offsets_[root] = even_offsets_[root + 1];
 
-    GlooMesh::Transfers first_hop = transfers(call);
+    TcpMesh::Transfers first_hop = transfers(call);
     for (int member = 0; member < roster_.size(); ++member) {
       if (member == root) continue;
       std::byte* begin = direct ? data : data + even_offsets_[member];
@@ -89,43 +88,51 @@ class GlooCollectives final : public Collectives {
   }
 
  private:
-  GlooMesh::Transfers transfers(const Call& call) const { return {mesh_, GlooMesh::Lane::collectives, call}; }
+  TcpMesh::Transfers transfers(const Call& call) const { return {mesh_, TcpMesh::Lane::collectives, call}; }
 
   std::byte* inbox(int member, std::size_t index) const {
     return scratch_.get() + (index % 2 * members_.size() + member) * slice_bytes_;
   }
 
-  // What `meanwhile` starts need not wait for the answers.
-  void greet(
-      const Call& call, const std::function<void()>& meanwhile = [] {}) {
+  // Returns the mark for finish_greeting(). What is started after it need not wait for the answers.
+  std::size_t start_greeting(const Call& call, TcpMesh::Transfers& all) {
     greetings_[self_].call = call;
-    GlooMesh::Transfers all = transfers(call);
-    for (const int other : others_) all.receive(members_[other], &greetings_[other], sizeof(Greeting));
     for (const int other : others_) all.send(members_[other], &greetings_[self_], sizeof(Greeting));
-    meanwhile();
-    all.wait();
+    for (const int other : others_) all.receive(members_[other], &greetings_[other], sizeof(Greeting));
+    return all.mark();
+  }
+
+  void finish_greeting(const Call& call, TcpMesh::Transfers& all, std::size_t mark) const {
+    all.wait_until(mark);
     for (const int other : others_) roster_.check_same_call(other, greetings_[other].call, call);
+  }
+
+  void greet(const Call& call) {
+    TcpMesh::Transfers all = transfers(call);
+    finish_greeting(call, all, start_greeting(call, all));
   }
 
   // Each member gets the reduction of its `count` slices, which slice_for(member, index) names.
   template <typename SliceFor>
   void reduce_slices(const Call& call, const std::byte* whole, std::byte* part, std::size_t count,
                      const SliceFor& slice_for) {
-    // The next slices travel while these are reduced.
-    std::array<GlooMesh::Transfers, 2> in_flight{transfers(call), transfers(call)};
+    TcpMesh::Transfers all = transfers(call);
     const auto start = [&](std::size_t index) {
-      GlooMesh::Transfers& all = in_flight[index % 2];
-      for (const int other : others_)
-        all.receive(members_[other], inbox(other, index), slice_for(self_, index).bytes);
       for (const int other : others_) {
         const Slice slice = slice_for(other, index);
         all.send(members_[other], whole + slice.in_whole, slice.bytes);
       }
+      for (const int other : others_)
+        all.receive(members_[other], inbox(other, index), slice_for(self_, index).bytes);
     };
-    greet(call, [&] { start(0); });
+    const std::size_t greeted = start_greeting(call, all);
+    start(0);
+    finish_greeting(call, all, greeted);
     for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t arrived = all.mark();
+      // The next slices travel while these are reduced.
       if (index + 1 < count) start(index + 1);
-      in_flight[index % 2].wait();
+      all.wait_until(arrived);
       const Slice own = slice_for(self_, index);
       for (const int other : others_) sources_[other] = inbox(other, index);
       sources_[self_] = whole + own.in_whole;
@@ -135,7 +142,7 @@ class GlooCollectives final : public Collectives {
 
   // Fills in the other members' parts of `whole`. The member `absent` takes no part.
   void share_parts(const Call& call, std::byte* whole, Offsets offsets, int absent = -1) {
-    GlooMesh::Transfers all = transfers(call);
+    TcpMesh::Transfers all = transfers(call);
     for (const int other : others_) {
       all.receive(members_[other], whole + offsets[other], offsets[other + 1] - offsets[other]);
     }
@@ -146,7 +153,7 @@ class GlooCollectives final : public Collectives {
     all.wait();
   }
 
-  const GlooMesh& mesh_;
+  const TcpMesh& mesh_;
   std::vector<int> members_;
   Roster roster_;
   int self_;
@@ -160,8 +167,8 @@ class GlooCollectives final : public Collectives {
 
 }  // namespace
 
-std::unique_ptr<Collectives> make_gloo_collectives(const GlooMesh& mesh, std::vector<int> members) {
-  return std::make_unique<GlooCollectives>(mesh, std::move(members));
+std::unique_ptr<Collectives> make_tcp_collectives(const TcpMesh& mesh, std::vector<int> leaders) {
+  return std::make_unique<TcpCollectives>(mesh, std::move(leaders));
 }
 
 }  // namespace trainrun::comm
