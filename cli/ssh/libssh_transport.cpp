@@ -122,15 +122,15 @@ class Pump {
 
 class LibsshTransport final : public SshTransport {
  public:
-  LibsshTransport(TopologyNode node, LaunchSettings settings)
-      : node_(std::move(node)), settings_(std::move(settings)) {}
+  LibsshTransport(SshTarget target, SshSession session)
+      : target_(std::move(target)), shell_session_(std::move(session)) {}
 
   ~LibsshTransport() override {
     if (socket_) ::shutdown(socket_.get(), SHUT_RDWR);
   }
 
   FileDescriptor open_shell() override {
-    SshSession session = log_in(node_, settings_);
+    SshSession session = std::move(shell_session_);
     ssh_channel channel = ssh_channel_new(session.get());  // freed with the session
     if (channel == nullptr || ssh_channel_open_session(channel) != SSH_OK ||
         ssh_channel_request_exec(channel, "exec sh") != SSH_OK) {
@@ -153,7 +153,8 @@ class LibsshTransport final : public SshTransport {
 
   // The shell's session belongs to its pump, so this logs in again.
   void upload(const std::vector<Upload>& files) override {
-    const SshSession session = log_in(node_, settings_);
+    const SshSession session = try_to_log_in(target_);
+    if (!session) return make_system_ssh_transport(target_)->upload(files);
     ssh_options_set(session.get(), SSH_OPTIONS_TIMEOUT, &kUploadTimeoutSeconds);
     const std::unique_ptr<sftp_session_struct, decltype(&sftp_free)> sftp(sftp_new(session.get()), sftp_free);
     if (!sftp || sftp_init(sftp.get()) != SSH_OK) {
@@ -180,8 +181,8 @@ class LibsshTransport final : public SshTransport {
     return sftp_close(target.release()) == SSH_NO_ERROR;
   }
 
-  const TopologyNode node_;
-  const LaunchSettings settings_;
+  const SshTarget target_;
+  SshSession shell_session_;
   FileDescriptor socket_;
   std::string errors_;
   std::jthread pump_;
@@ -191,7 +192,10 @@ class LibsshTransport final : public SshTransport {
 
 std::unique_ptr<SshTransport> make_libssh_transport(const TopologyNode& node,
                                                     const LaunchSettings& settings) {
-  return std::make_unique<LibsshTransport>(node, settings);
+  SshTarget target = resolve_ssh_target(node, settings);
+  SshSession session = try_to_log_in(target);
+  if (!session) return make_system_ssh_transport(std::move(target));
+  return std::make_unique<LibsshTransport>(std::move(target), std::move(session));
 }
 
 }  // namespace trainrun

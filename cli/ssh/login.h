@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cli/job.h"
+#include "cli/ssh/target.h"
 
 struct ssh_session_struct;
 
@@ -11,7 +11,8 @@ namespace trainrun {
 // A libssh session, which only one thread at a time may use.
 using SshSession = std::shared_ptr<ssh_session_struct>;
 
-// Connects, checks the host's key and logs in with a key.
-SshSession log_in(const TopologyNode& node, const LaunchSettings& settings);
+// Logs in with libssh, where ssh would do so too. Returns null if only ssh can tell, and throws if the host
+// has used up the time for a login.
+SshSession try_to_log_in(const SshTarget& target);
 
 }  // namespace trainrun

@@ -135,8 +135,7 @@ TEST_P(SshLaunch, GoesThroughAJumpHost) {
   gate.write("known_hosts", "");
   const ProcessResult refused = run(job + Words{"true"});
   EXPECT_EQ(refused.status, 1);
-  EXPECT_THAT(refused.err,
-              HasSubstr(GetParam() == "builtin" ? "its jump host" : "Host key verification failed"));
+  EXPECT_THAT(refused.err, HasSubstr("its jump host: unknown host key"));
 }
 
 TEST_P(SshLaunch, NamesTheRemoteRankThatFailed) {
@@ -159,7 +158,7 @@ TEST_P(SshLaunch, NothingOutlivesTheLauncher) {
 
 using SshHosts = LaunchTest;
 
-TEST_F(SshHosts, TheSystemsSshLogsInWithACertificate) {
+TEST_F(SshHosts, ACertificateNeedsNoSetting) {
   make_key(folder_ / "authority");
   const SshServer server("127.0.0.1", {}, "TrustedUserCAKeys " + (folder_ / "authority.pub").string());
   server.write("authorized_keys", "");
@@ -167,7 +166,7 @@ TEST_F(SshHosts, TheSystemsSshLogsInWithACertificate) {
       {"sh", "-c", R"sh(ssh-keygen -s authority -I test -n "$(id -un)" "$0")sh", server.path("identity.pub")},
       here());
   folder_.write("nodes.yml", topology_of({server.node()}));
-  const ProcessResult result = run({"-c", "nodes.yml", "--set", "launch.ssh=system", "true"});
+  const ProcessResult result = run({"-c", "nodes.yml", "true"});
   EXPECT_EQ(result.status, 0) << result;
 }
 
