@@ -76,7 +76,7 @@ exec ssh "$@"
 
   // Returns the socket of an agent that holds these keys.
   std::string start_agent(const Words& keys) {
-    const std::string socket = folder_ / "agent";
+    std::string socket = folder_ / "agent";
     agent_.emplace(Words{"ssh-agent", "-D", "-a", socket});
     EXPECT_TRUE(eventually([&] {
       return run_process(Words{"ssh-add"} + keys, here({{"SSH_AUTH_SOCK", socket}})).status == 0;
