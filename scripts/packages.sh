@@ -18,6 +18,7 @@ build_packages=(
   nlohmann-json3-dev
   libssh-dev
   libssl-dev
+  openssh-client
 
   zlib1g-dev
   libxxhash-dev
@@ -45,7 +46,6 @@ test_packages=(
   libgmock-dev
   libonnx-testdata
   fortunes
-  openssh-client
   openssh-server
   iproute2
   tcpdump

@@ -8,6 +8,8 @@
 
 #include "core/base/activity.h"
 #include "core/base/hash.h"
+#include "core/runtime/infiniband.h"
+#include "core/runtime/staged_group.h"
 #include "kernels/cpu/streams.h"
 
 namespace trainrun {
@@ -38,9 +40,38 @@ RankRuntime::RankRuntime(std::unique_ptr<Device> device, Network network, Mesh m
   collectives_ = device_->make_stream(communication);
   messages_ = device_->make_stream(communication);
   staging_ = allocate(kStagingBytes, MemoryKind::pinned);
+  stages_ = !one_node && must_stage();
   world_ = &group(all_ranks(network_));
   for (int axis = 0; axis < mesh_.axes(); ++axis)
     axis_groups_.push_back(&group(mesh_.line(network_.rank, axis)));
+}
+
+bool RankRuntime::must_stage() {
+  if (!device_->asynchronous() || !network_.encrypts) return false;
+  std::int32_t all_have_infiniband = has_infiniband() ? 1 : 0;
+  host_world().all_reduce(*host_stream_, &all_have_infiniband, &all_have_infiniband, 1, DType::i32,
+                          Reduction::min);
+  if (all_have_infiniband != 0) insist_on_infiniband();
+  return all_have_infiniband == 0;
+}
+
+// Unless the nodes have equally many members, each one's in a run, every member is a row of its own.
+std::unique_ptr<Communicator> RankRuntime::connect_staged(const std::vector<int>& members) {
+  const auto node_of = [&](std::size_t member) { return network_.node_of_rank[members[member]]; };
+  std::size_t width = 1;
+  while (node_of(width) == node_of(0)) ++width;
+  bool is_table = members.size() % width == 0;
+  for (std::size_t member = 0; member < members.size(); ++member)
+    is_table = is_table && node_of(member) == node_of(member / width * width);
+  if (!is_table) width = 1;
+
+  const std::size_t own = std::ranges::find(members, network_.rank) - members.begin();
+  std::vector<int> row, column;
+  for (std::size_t member = 0; member < members.size(); ++member) {
+    if (member / width == own / width) row.push_back(members[member]);
+    if (member % width == own % width) column.push_back(members[member]);
+  }
+  return make_staged_group(*device_, {group(row), host_group(column), host_group(members)});
 }
 
 Kernel& RankRuntime::kernel(const KernelSpec& spec) {
@@ -73,7 +104,12 @@ void RankRuntime::order(Stream& leader, Stream& follower) {
 
 Communicator& RankRuntime::group(const std::vector<int>& members) {
   const auto [entry, is_new] = device_groups_.try_emplace(members);
-  if (is_new) {
+  const auto is_elsewhere = [&](int rank) {
+    return network_.node_of_rank[rank] != network_.node_of_rank[network_.rank];
+  };
+  if (is_new && stages_ && std::ranges::any_of(members, is_elsewhere)) {
+    entry->second = connect_staged(members);
+  } else if (is_new) {
     const int own = static_cast<int>(std::ranges::find(members, network_.rank) - members.begin());
     const auto share = [&](const std::string& value) {
       if (members.size() == 1) return value;

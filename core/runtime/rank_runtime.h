@@ -32,7 +32,9 @@ class RankRuntime {
   Stream& transfers() { return *transfers_; }
   // Every collective that overlaps computation is on this one stream, so all ranks see one order.
   Stream& collectives() { return *collectives_; }
-  Stream& messages() { return *messages_; }
+  // A GPU may run the host functions of all its streams on one thread. Staged transfers block in those, so
+  // they share a stream, and run in the program's order.
+  Stream& messages() { return stages_ ? *collectives_ : *messages_; }
   // Makes `follower` wait for what `leader` holds now.
   void order(Stream& leader, Stream& follower);
 
@@ -50,10 +52,14 @@ class RankRuntime {
 
  private:
   Communicator& host_group(const std::vector<int>& members);
+  bool must_stage();
+  std::unique_ptr<Communicator> connect_staged(const std::vector<int>& members);
 
   Network network_;
   Mesh mesh_;
   std::unique_ptr<Device> device_;
+  // Whether what the device sends to other nodes goes through host memory, where it can be encrypted.
+  bool stages_ = false;
   std::vector<Memory> memory_;
   std::byte* staging_ = nullptr;
   std::map<Stream*, std::span<std::byte>> scratch_;

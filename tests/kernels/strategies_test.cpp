@@ -7,6 +7,9 @@
 namespace trainrun::testing {
 namespace {
 
+// Without it, ranks of different nodes do not use NCCL.
+constexpr const char* kOverNccl = "launch.encrypt=false";
+
 // NCCL refuses several ranks on one GPU, unless each claims a host of its own.
 std::string workers(int count, int servers = 0) {
   if (tested_backend() != "cuda" || std::ssize(load_backend("cuda").devices()) >= count)
@@ -41,7 +44,7 @@ INSTANTIATE_TEST_SUITE_P(TwoRanks, EachStrategy, ::testing::ValuesIn(strategies(
 TEST_P(EachStrategy, MatchesTheSameLayoutOnTheCpu) {
   TinyJob job(TinyModel::gpt2);
   const auto layout = [&](int servers) {
-    return shortened(TinyModel::gpt2, {"strategy=" + GetParam(), workers(2, servers)});
+    return shortened(TinyModel::gpt2, {"strategy=" + GetParam(), workers(2, servers), kOverNccl});
   };
   // A strategy that needs a server refuses the job without one.
   expect_the_cpus_results(job, layout(job.run(layout(0)).process.status == 2 ? 1 : 0));
@@ -51,25 +54,33 @@ TEST(TwoRanks, MatchTheCpuUnderTheExampleStrategies) {
   TinyJob job(TinyModel::mlp);
   for (const char* name : {"top_k", "power_sgd", "gossip"}) {
     const std::string file = build_dir() / "examples" / (std::string(name) + ".so");
-    expect_the_cpus_results(job, shortened(TinyModel::mlp, {"strategy=" + file, workers(2)}));
+    expect_the_cpus_results(job, shortened(TinyModel::mlp, {"strategy=" + file, workers(2), kOverNccl}));
   }
 }
 
 TEST(TwoRanks, MatchTheCpuOnASparseTable) {
   TableJob job;
-  expect_the_cpus_results(job, {workers(2)});
+  expect_the_cpus_results(job, {workers(2), kOverNccl});
 }
 
 TEST(TwoRanks, MatchTheCpuWithConvolutionsAndBatchNorm) {
   TinyJob job(TinyModel::resnet);
-  expect_the_cpus_results(job, shortened(TinyModel::resnet, {workers(2)}));
+  expect_the_cpus_results(job, shortened(TinyModel::resnet, {workers(2), kOverNccl}));
+}
+
+TEST(TwoRanks, MatchTheCpuThroughPinnedMemory) {
+  TinyJob job(TinyModel::mlp);
+  for (const std::string strategy : {"zero", "pipeline"}) {
+    expect_the_cpus_results(
+        job, shortened(TinyModel::mlp, {"strategy=" + strategy, "nodes=[{devices: [0]}, {devices: [0]}]"}));
+  }
 }
 
 // Each rank then has messages and collectives under way on different communicators.
 TEST(FourRanks, MatchTheCpuOnAMeshOfTwoAxes) {
   TinyJob job(TinyModel::llama);
-  expect_the_cpus_results(
-      job, shortened(TinyModel::llama, {"strategy=[zero, {name: pipeline, size: 2}]", workers(4)}));
+  expect_the_cpus_results(job, shortened(TinyModel::llama, {"strategy=[zero, {name: pipeline, size: 2}]",
+                                                            workers(4), kOverNccl}));
 }
 
 }  // namespace

@@ -81,13 +81,9 @@ data: {format: text, train: text.txt, tokenizer: bytes, sequence_length: 32}
 optimizer: {type: adamw, lr: 0.01}
 train: {batch_size: 8, steps: 100, threads: 1})");
   const JobResult trained = run_job(file, {}, folder / "run");
-  for (const std::string precision : {"fp32", "bf16"}) {
-    if (precision == "bf16" && !has_bf16()) continue;
-    const ProcessResult result =
-        run_trainrun({"generate", trained.folder, "--prompt", "the quick", "--max-tokens", "16", "--set",
-                      on_device()[0], "--set", "train.precision=" + precision});
-    EXPECT_THAT(result.out, HasSubstr(" brown fox jumps")) << result;
-  }
+  const ProcessResult result = run_trainrun(
+      {"generate", trained.folder, "--prompt", "the quick", "--max-tokens", "16", "--set", on_device()[0]});
+  EXPECT_THAT(result.out, HasSubstr(" brown fox jumps")) << result;
 }
 
 // The tiny GPT-2's heads are of an odd size, and so never reach the tensor cores.

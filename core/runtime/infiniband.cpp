@@ -1,0 +1,36 @@
+#include "core/runtime/infiniband.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+namespace trainrun {
+namespace {
+
+std::string first_line_of(const std::filesystem::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  return line;
+}
+
+}  // namespace
+
+// The same folder lists Ethernet cards that can do RDMA, whose networks are like any other.
+bool has_infiniband() {
+  if (const char* disabled = std::getenv("NCCL_IB_DISABLE"); disabled != nullptr && std::atoi(disabled) != 0)
+    return false;
+  std::error_code absent;
+  for (const auto& card : std::filesystem::directory_iterator("/sys/class/infiniband", absent)) {
+    for (const auto& port : std::filesystem::directory_iterator(card.path() / "ports", absent)) {
+      if (first_line_of(port.path() / "link_layer") == "InfiniBand" &&
+          first_line_of(port.path() / "state").ends_with(" ACTIVE"))
+        return true;
+    }
+  }
+  return false;
+}
+
+void insist_on_infiniband() { ::setenv("NCCL_NET", "IB", 0); }
+
+}  // namespace trainrun
