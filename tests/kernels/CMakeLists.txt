@@ -37,8 +37,8 @@ endforeach()
 target_link_options(kernels_test PRIVATE ${sanitizers})
 add_dependencies(kernels_test backend_emulated)
 # A process for each test would make the table of cases anew each time.
-add_test(NAME Emulated.Ops COMMAND kernels_test --gtest_filter=EachKernel.*:Harness.*)
-add_test(NAME Emulated.Training COMMAND kernels_test --gtest_filter=-EachKernel.*:Harness.*)
+add_test(NAME Emulated.Ops COMMAND kernels_test --gtest_filter=EachKernel.*:Workspace.*:Harness.*)
+add_test(NAME Emulated.Training COMMAND kernels_test --gtest_filter=-EachKernel.*:Workspace.*:Harness.*)
 
 # In the GPU archive it finds its libraries as trainrun does.
 set_target_properties(gpu_test PROPERTIES BUILD_RPATH "$ORIGIN/../lib/trainrun/runtime")

@@ -45,6 +45,17 @@ TEST_P(EachKernel, AgreesWithTheCpu) {
   EXPECT_GT(count, 0) << "Add cases to tests/kernels/cases, and the kernel to kernels/cuda/ops.";
 }
 
+TEST(Workspace, AttentionOverALongTextTakesLittleWorkspace) {
+  const std::unique_ptr<Device> device = load_backend(tested_backend()).open({});
+  constexpr std::int64_t kLength = 32768, kHeads = 12;
+  const TensorSpec qkv{DType::bf16, {1, kLength, kHeads * 3 * 64}}, y{DType::bf16, {1, kLength, kHeads * 64}};
+  const KernelSpec spec{"attention_grad",
+                        {{"heads", kHeads}, {"kv_heads", kHeads}, {"packed", 1}, {"causal", 1}},
+                        {qkv, opaque_spec<BatchState>(), y, y, {DType::f32, {1, kHeads, kLength}}},
+                        {qkv}};
+  EXPECT_LE(device->make_kernel(spec)->workspace_bytes(), 8 * y.bytes());
+}
+
 TEST(Harness, SeesOneWrongElement) {
   const TensorSpec spec{DType::f32, {3}};
   const Operand expected = Operand::of(spec, {1, 0, -1});

@@ -28,13 +28,18 @@ FusedAttention describe(const AttentionGeometry& g, bool backward) {
           .backward = backward};
 }
 
+Routine own_attention(const KernelSpec& spec, bool backward) {
+  if (suits_flash_attention(spec)) return backward ? flash_attention_grad(spec) : flash_attention(spec);
+  return backward ? tiled_attention_grad(spec) : tiled_attention(spec);
+}
+
 Routine attention(const KernelSpec& spec, Platform& platform) {
   const AttentionGeometry g(spec);
   const bool backward = spec.name == "attention_grad";
-  if (suits_flash_attention(spec)) return backward ? flash_attention_grad(spec) : flash_attention(spec);
   const std::optional<LibraryCall> fused =
       suits_cudnn(spec, g) ? platform.plan(describe(g, backward)) : std::nullopt;
-  if (!fused) return backward ? tiled_attention_grad(spec) : tiled_attention(spec);
+  // The workspace of cuDNN's deterministic backward grows with the square of the length.
+  if (!fused || fused->workspace_bytes > platform.workspace_budget()) return own_attention(spec, backward);
   return {[=](const Launch& io) {
             std::vector<void*> operands{io.in(0), io.in<BFloat16>(g.packed ? 0 : 1) + g.key_offset,
                                         io.in<BFloat16>(g.packed ? 0 : 2) + g.value_offset};

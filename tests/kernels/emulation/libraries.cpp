@@ -177,9 +177,13 @@ std::optional<LibraryCall> plan(const Convolution& problem) {
   return call_of(convolve, problem);
 }
 
+// It declines some problems, so that the tests reach each kernel that can take cuDNN's place.
 std::optional<LibraryCall> plan(const FusedAttention& problem) {
-  if (problem.queries.sizes[3] > 128) return std::nullopt;
-  return call_of(attend, problem);
+  const auto [batch, heads, positions, head_size] = problem.queries.sizes;
+  if (head_size > 128 || !problem.causal) return std::nullopt;
+  LibraryCall call = call_of(attend, problem);
+  if (problem.backward) call.workspace_bytes += batch * heads * positions * positions * sizeof(BFloat16);
+  return call;
 }
 
 }  // namespace trainrun::cuda::emulation
