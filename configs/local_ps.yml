@@ -6,4 +6,4 @@ nodes:
     workers: 2
     servers: 1
     chief: true
-strategy: {name: ps, sync: bsp, dense: server}
+strategy: ps  # by default with {sync: bsp, dense: server}

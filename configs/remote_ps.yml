@@ -10,4 +10,4 @@ nodes:
   - host: node2.example
     workers: 2
     servers: 1
-strategy: {name: ps, sync: bsp, dense: server}
+strategy: ps  # by default with {sync: bsp, dense: server}
