@@ -208,7 +208,7 @@ TEST(Topology, PutsTheChiefFirstAndReadsBackTheSame) {
 TEST(Topology, AChiefWithoutCountsOnlyLaunchesAsInHeturun) {
   const auto workers = [](const std::string& nodes) {
     const Config job = Config::parse("nodes: " + nodes);
-    const std::vector<int> ranks = read_topology(job["nodes"]).node_of_rank();
+    std::vector<int> ranks = read_topology(job["nodes"]).node_of_rank();
     EXPECT_EQ(read_topology(Config::parse(job.to_yaml())["nodes"]).node_of_rank(), ranks);
     return ranks;
   };
