@@ -47,7 +47,7 @@ fs::path named_path(const Config& section) {
   std::vector<fs::path> files;
   for (const Config& item : choice.items()) files.push_back(item.path());
   if (files.empty()) choice.fail("must be 'bytes', a tokenizer.json or its folder.");
-  const fs::path named = files.front();
+  fs::path named = files.front();
   std::error_code absent;
   if (choice.is_list() || !fs::is_regular_file(named, absent) || follows_first_revision(section))
     return named;

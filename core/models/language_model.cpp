@@ -19,7 +19,7 @@ constexpr const char* kGenerationFile = "generation_config.json";
 
 nlohmann::json read_model_settings(const fs::path& file) {
   constexpr std::size_t kMaxBytes = 1 << 20;
-  const nlohmann::json settings = parse_json(read_file(file, kMaxBytes), file.string());
+  nlohmann::json settings = parse_json(read_file(file, kMaxBytes), file.string());
   if (!settings.is_object())
     throw InputError("{}: must hold a JSON object, not {}.", file.string(), excerpt(settings));
   return settings;

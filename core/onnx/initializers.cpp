@@ -101,7 +101,9 @@ void untie_weights(File& file, const ExporterRecord& record) {
   replace_identities(file);
   Uses uses(file);
   std::map<std::string, StoredTensor> copies;
-  for (const auto& [name, tensor] : file.initializers) {
+  for (const auto& entry : file.initializers) {
+    const std::string& name = entry.first;
+    const StoredTensor& tensor = entry.second;
     const std::vector<Use>& all = uses.of(name);
     if (all.size() < 2 || tensor.type != kFloat32 || !tensor.format || tensor.data.bytes.empty()) continue;
     const bool is_recorded = record.origin_of(name) == ExporterRecord::Origin::parameter;

@@ -88,7 +88,7 @@ json read_merges_file(const fs::path& file) {
   for (std::string line; std::getline(lines, line);) {
     if (++number == 1 && line.starts_with("\uFEFF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
-    if (line.empty() || line.starts_with("#version")) continue;
+    if (line.find_first_not_of(" \t") == line.npos || line.starts_with("#version")) continue;
     if (std::ranges::count(line, ' ') != 1)
       throw InputError("{}:{}: a merge is two tokens with one space between them. Download the file again.",
                        file.string(), number);

@@ -22,7 +22,7 @@ class TokenizerFolders : public FileTest {
     if (name.find("vocabulary") == name.npos) {
       dir_.write(name + "/tokenizer.json", description_.dump());
     } else {
-      std::string merges = "#version: 0.2\r\n";
+      std::string merges = "#version: 0.2\r\n  \r\n";
       for (const json& merge : description_["model"]["merges"])
         merges += merge[0].get<std::string>() + " " + merge[1].get<std::string>() + "\r\n";
       dir_.write(name + "/merges.txt", merges);
