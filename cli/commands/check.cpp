@@ -24,8 +24,8 @@ void check_memory(const Job& job, const Hosts& hosts) {
   std::map<std::string, MemoryDemand> demands;
   const std::vector<int> node_of_rank = job.topology.node_of_rank();
   for (const Host& host : hosts) {
-    const auto ranks = std::ranges::equal_range(node_of_rank, host.node_index);
-    for (auto rank = ranks.begin(); rank != ranks.end(); ++rank)
+    const auto [first, end] = std::equal_range(node_of_rank.begin(), node_of_rank.end(), host.node_index);
+    for (auto rank = first; rank != end; ++rank)
       demands[host.machine.memory_id] += plan.ranks[rank - node_of_rank.begin()].memory;
   }
   for (const Host& host : hosts) {
