@@ -57,7 +57,13 @@ CheckedJob check_training_job(const Config& job, const Topology& topology, bool 
                               bool is_resumed) {
   const std::string device_remark = check_device(job, topology, devices_are_here);
   const TrainingJob setup(job, topology, {.is_resumed = is_resumed});
-  if (!setup.data.eval && !is_resumed) refuse_keep_best(job["checkpoint"]);
+  if (!setup.data.eval && !is_resumed) {
+    refuse_keep_best(job["checkpoint"]);
+    if (setup.job.settings.eval_every) {
+      job["train"]["eval_every"].fail(
+          "has nothing to evaluate. Give 'data.eval' or 'data.eval_fraction', or leave it out.");
+    }
+  }
   // The strategies' own checks need no more than the first and the last rank's share.
   for (const int rank : std::set{0, topology.workers() - 1}) {
     RankPlan(setup.job, setup.sample, rank).compile(Mode::train, [](const KernelSpec&) { return 0; });
