@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "core/control/file_descriptor.h"
+#include "core/base/file_descriptor.h"
 #include "core/train/evaluation_history.h"
 #include "tests/e2e/faults/runs.h"
 #include "tests/support/table_job.h"
