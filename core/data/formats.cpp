@@ -1,8 +1,11 @@
 #include "core/data/formats.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "core/base/error.h"
+#include "core/data/stored_runs.h"
 #include "core/io/file_pattern.h"
 #include "core/io/json.h"
 
@@ -11,19 +14,53 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const Config& with_known_keys(const Config& section, const Config::Names& format_keys) {
+void list_files(const Config& value, std::vector<fs::path>& files) {
+  if (value.is_scalar()) {
+    files.push_back(value.path());
+  } else if (value.is_list()) {
+    for (const Config& item : value.items()) list_files(item, files);
+  } else {
+    for (const std::string& key : value.keys()) list_files(value[key], files);
+  }
+}
+
+bool name_the_same_files(const Config& a, const Config& b) {
+  std::vector<fs::path> first, second;
+  list_files(a, first);
+  list_files(b, second);
+  return std::ranges::is_permutation(first, second);
+}
+
+// Weights that were trained on one draw of the samples must not be evaluated on another.
+void inherit_split(const Config& section, const fs::path& weights) {
+  const std::optional<fs::path> job = saved_with(weights, "job.yml");
+  if (!job || !fs::exists(job->parent_path() / "metrics.jsonl") || !section["eval_fraction"].present())
+    return;
+  const Config earlier = Config::load({*job}, {})["data"];
+  if (earlier["eval_fraction"].number_or(0, kFraction) == 0) return;
+  if (earlier["eval_seed"].present()) {
+    if (!section["eval_seed"].present()) section["eval_seed"].set(earlier["eval_seed"].text());
+  } else if (!section["eval_split"].present() && !section["eval_seed"].present() &&
+             name_the_same_files(earlier["train"], section["train"])) {
+    section["eval_split"].set("tail");
+  }
+}
+
+const Config& settled_section(const DataRequest& request, const Config::Names& format_keys) {
+  const Config& section = request.section;
   Config::Names keys{"format",     "train",     "eval",    "eval_fraction",
                      "eval_split", "eval_seed", "shuffle", "revision"};
   keys.insert(keys.end(), format_keys.begin(), format_keys.end());
   section.expect_keys(keys);
+  if (request.needs.weights && !request.run && !follows_first_revision(section))
+    inherit_split(section, request.needs.weights->path);
   return section;
 }
 
 }  // namespace
 
 SplitPlan::SplitPlan(const DataRequest& request, const Config::Names& format_keys, bool is_running_text)
-    : HoldOut(with_known_keys(request.section, format_keys), request.needs.seed, is_running_text),
-      request_(request) {
+    : HoldOut(settled_section(request, format_keys), request.needs.seed, is_running_text), request_(request) {
   if (!train().present()) train().fail("is missing. Name the data to train on.");
   if (holds_out() && eval().present()) {
     request.section["eval_fraction"].fail("cannot be used together with 'eval'. Keep one of the two.");

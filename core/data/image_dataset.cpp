@@ -37,7 +37,7 @@ TensorSpec ImageDataset::label_spec() const {
 void ImageDataset::read_input(std::int64_t index, const std::optional<Augmentation>& augmentation,
                               void* target) const {
   // With twice the pixels needed, the filter hides how a JPEG was reduced.
-  const Image image = read_image(path_of(index), 2 * std::max(shape_[1], shape_[2]));
+  const Image image = read_image(path_of(index), 2 * std::max(shape_[1], shape_[2]), images_.is_read_plainly);
   resize_to_cover(image, shape_[0], shape_[1], shape_[2], static_cast<float*>(target));
   preprocessing_.apply(index, augmentation, static_cast<float*>(target));
 }

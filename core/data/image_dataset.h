@@ -19,6 +19,7 @@ struct ImageList {
   std::vector<Item> items;
   std::int64_t classes = 0;
   std::vector<std::string> warnings;
+  bool is_read_plainly = false;
 };
 
 // Image files, which are decoded each time that they are read.

@@ -35,6 +35,7 @@ Shape read_shape(const Config& section) {
 std::unique_ptr<Dataset> dataset_of(const DataRequest& request, ImageList images) {
   const Shape shape = read_shape(request.section);
   Preprocessing preprocessing(request.section, shape, 255, images.folder.string());
+  images.is_read_plainly = follows_first_revision(request.section);
   return std::make_unique<ImageDataset>(std::move(images), shape, request.needs.labels,
                                         std::move(preprocessing));
 }

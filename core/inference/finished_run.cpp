@@ -25,6 +25,17 @@ void expect_finished(const fs::path& run) {
   }
 }
 
+// Another share of the same data would hold samples that the model was trained on.
+void expect_the_same_hold_out(const Config& data, const Config& trained) {
+  if (!data["eval_fraction"].present() || data["eval_fraction"].number(kNonNegative) == 0) return;
+  if (data["train"].to_yaml() != trained["train"].to_yaml()) return;
+  for (const char* key : {"eval_fraction", "eval_seed", "eval_split"}) {
+    if (data[key].to_yaml() == trained[key].to_yaml()) continue;
+    data[key].fail(
+        "would evaluate on samples that the model was trained on. Name other data with 'data.eval'.");
+  }
+}
+
 JobSpec read_job(const fs::path& run, std::vector<std::string> overrides, std::string& remark) {
   expect_finished(run);
   for (const std::string& each : overrides) {
@@ -37,10 +48,12 @@ JobSpec read_job(const fs::path& run, std::vector<std::string> overrides, std::s
   overrides.insert(overrides.begin(), {"device=auto", "train.threads=null", "model.weights=null"});
   const Config config = Config::load({run / "job.yml"}, overrides);
 
-  const std::vector<std::string> written = Config::load({run / "job.yml"}, {}).keys();
+  const Config trained = Config::load({run / "job.yml"}, {});
+  const std::vector<std::string> written = trained.keys();
   Config::Names keys = training_keys();
   keys.insert(keys.end(), written.begin(), written.end());
   config.expect_keys(keys);
+  expect_the_same_hold_out(config["data"], trained["data"]);
 
   remark = follow_moved_inputs(config, run);
   read_as_stored(config, run);

@@ -36,13 +36,31 @@ bool names_file(const fs::path& input, const fs::path& file) {
                              : is_same(input);
 }
 
+// A node's own files are named as that node saw them, and no record says from which folder.
+void refuse_to_replace_own_data(const Config& files, const fs::path& output) {
+  if (files.is_list()) {
+    for (const Config& item : files.items()) refuse_to_replace_own_data(item, output);
+  } else if (!files.is_scalar()) {
+    for (const std::string& key : files.keys()) refuse_to_replace_own_data(files[key], output);
+  } else {
+    for (fs::path folder = fs::absolute(output); folder.has_relative_path();) {
+      folder = folder.parent_path();
+      if (!names_file(folder / files.text(), output)) continue;
+      throw InputError("{}: is one of the run's own inputs ({}). Name another file for the output.",
+                       output.string(), files.where());
+    }
+  }
+}
+
 void refuse_to_replace_inputs(const FinishedRun& run, const PredictOptions& options) {
   const std::string output = options.output.string();
   if (std::error_code absent; !fs::exists(options.output, absent)) return;
   if (names_file(options.input, options.output))
     throw InputError("{}: is also the input. Name another file for the output.", output);
   // The job as it was trained counts too, since --set may have replaced its data.
-  for (const Config& job : {load_stored_job(run.folder), run.job.config}) {
+  const Config stored = load_stored_job(run.folder);
+  for (const Config& node : stored["nodes"].items()) refuse_to_replace_own_data(node["data"], options.output);
+  for (const Config& job : {stored, run.job.config}) {
     for (const Config& value : absolute_paths_in(job)) {
       if (!names_file(stored_path(value), options.output)) continue;
       throw InputError("{}: is one of the run's own inputs ({}). Name another file for the output.", output,
@@ -195,7 +213,7 @@ std::int64_t predict(FinishedRun& run, const PredictOptions& options) {
   const Loss& loss = run.job.loss;
   check_options(options, loss);
   refuse_to_replace_inputs(run, options);
-  keep_as_private_as({options.input, run.folder / "model.safetensors"}, options.output);
+  keep_as_private_as({options.input, run.job.config["model"]["weights"].path()}, options.output);
   const bool is_table = has_extension(options.output, ".csv");
   const bool shows_losses = is_table && loss.labels() == Labels::next_token;
   if (shows_losses && options.probabilities) {

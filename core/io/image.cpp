@@ -64,9 +64,9 @@ Image turn_upright(Image stored, int orientation) {
   return upright;
 }
 
-DecodedImage decode(std::string_view bytes, std::int64_t enough_pixels) {
+DecodedImage decode(std::string_view bytes, std::int64_t enough_pixels, bool plain) {
   if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, enough_pixels);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, plain);
   throw InputError("{}", bytes.empty() ? "the file is empty" : "its content is neither JPEG nor PNG");
 }
 
@@ -78,12 +78,13 @@ void check_image_size(std::int64_t height, std::int64_t width) {
   }
 }
 
-Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels) {
+Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels, bool plain) {
   const std::string bytes = read_file(path, kMaxFileBytes);
   try {
-    DecodedImage decoded = decode(bytes, enough_pixels);
-    return turn_upright(std::move(decoded.image),
-                        exif_orientation(decoded.exif).value_or(xmp_orientation(decoded.xmp)));
+    DecodedImage decoded = decode(bytes, enough_pixels, plain);
+    return turn_upright(
+        std::move(decoded.image),
+        exif_orientation(decoded.exif).value_or(plain ? kUpright : xmp_orientation(decoded.xmp)));
   } catch (const InputError& cause) {
     throw InputError("{}: cannot read the image: {}. Replace or remove the file.", path.string(),
                      cause.what());

@@ -19,7 +19,8 @@ struct Image {
 
 // Decodes a JPEG or PNG file, whatever its name, turned as its EXIF or XMP data says, with white behind
 // transparency. A JPEG may come out smaller, which is quicker, as long as both sides keep `enough_pixels`.
-Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels);
+// A `plain` reading keeps 8 bits, and follows only EXIF data that comes before the pixels.
+Image read_image(const std::filesystem::path& path, std::int64_t enough_pixels, bool plain = false);
 
 // Scales the image to just cover `height` x `width` with an antialiasing bilinear filter, and writes the
 // middle as [channels, height, width] values from 0 to 255. One channel is the brightness.

@@ -18,7 +18,7 @@ struct DecodedImage {
 inline constexpr std::string_view kExifMarker{"Exif\0\0", 6};
 
 DecodedImage decode_jpeg(std::string_view bytes, std::int64_t enough_pixels);
-DecodedImage decode_png(std::string_view bytes);
+DecodedImage decode_png(std::string_view bytes, bool plain);
 
 // Throws if an image of this size is beyond the limit.
 void check_image_size(std::int64_t height, std::int64_t width);

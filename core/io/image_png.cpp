@@ -30,8 +30,9 @@ std::string raw_profile(std::string_view text) {
 // libpng reports an error by a jump, so the functions that call it hold nothing that has a destructor.
 class PngDecoder {
  public:
-  explicit PngDecoder(std::string_view bytes)
-      : rest_(bytes),
+  PngDecoder(std::string_view bytes, bool plain)
+      : plain_(plain),
+        rest_(bytes),
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail, [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {}
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
@@ -78,15 +79,18 @@ class PngDecoder {
     if (png_get_rowbytes(png_, info_) * image.height / kDeflateMaxRatio > rest_.size()) {
       png_error(png_, "the PNG file is truncated");
     }
-    if (png_get_bit_depth(png_, info_) == 16) image.value_bytes = 2;
+    if (png_get_bit_depth(png_, info_) == 16 && !plain_) image.value_bytes = 2;
   }
 
   // Metadata may follow the pixels. Damage there does the picture no harm.
   void read_metadata() {
-    if (setjmp(png_jmpbuf(png_)) == 0) png_read_end(png_, info_);
+    if (setjmp(png_jmpbuf(png_)) == 0) {
+      if (!plain_) png_read_end(png_, info_);
+    }
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) result_.exif.assign(exif, exif + size);
+    if (plain_) return;
     png_textp texts = nullptr;
     const int count = png_get_text(png_, info_, &texts, nullptr);
     for (const png_text& text : std::span(texts, count)) {
@@ -98,6 +102,7 @@ class PngDecoder {
 
   void read_rows() {
     png_set_expand(png_);
+    if (plain_) png_set_scale_16(png_);
     png_set_swap(png_);
     png_set_gray_to_rgb(png_);
     png_set_add_alpha(png_, 0xFFFF, PNG_FILLER_AFTER);
@@ -129,6 +134,7 @@ class PngDecoder {
     pixels.resize(kept);
   }
 
+  bool plain_;
   std::string_view rest_;
   std::string message_;
   png_structp png_;
@@ -138,6 +144,6 @@ class PngDecoder {
 
 }  // namespace
 
-DecodedImage decode_png(std::string_view bytes) { return PngDecoder(bytes).decode(); }
+DecodedImage decode_png(std::string_view bytes, bool plain) { return PngDecoder(bytes, plain).decode(); }
 
 }  // namespace trainrun

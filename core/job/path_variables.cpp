@@ -82,6 +82,9 @@ std::string expand_path(std::string_view text, const std::string& where, const V
     home = value_of_variable("HOME", where, look_up);
   } else if (const passwd* user = first.starts_with('~') ? ::getpwnam(first.c_str() + 1) : nullptr) {
     home = user->pw_dir;
+  } else if (first.starts_with('~') && first.size() < text.size() && first.find(' ') == std::string::npos) {
+    throw InputError("{} starts with {}, and there is no such user. For a folder of that name, write ./{}.",
+                     where, first, first);
   }
   return home + expand_variables(text.substr(home.empty() ? 0 : first.size()), where, look_up);
 }

@@ -78,7 +78,7 @@ void RankPlan::plan_batches() {
     share = std::min(share, job_.topology.nodes[node_of_rank[rank]].batch_share);
   }
   const auto share_of = [&](int node) { return job_.topology.nodes[node].batch_share; };
-  if (shares.size() == 1 &&
+  if (shares.size() == 1 && !follows_first_rules(job_.config["model"]) &&
       std::ranges::any_of(node_of_rank, [&](int node) { return share_of(node) != shares[0]; })) {
     job_.config["nodes"].fail(
         "gives unequal 'batch_share's, but this strategy does not split a batch among the nodes. Leave them "

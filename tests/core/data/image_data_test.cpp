@@ -40,6 +40,17 @@ class ImageData : public DataTest {
   std::string png_ = read_text(fixtures() / "palette.png");
 };
 
+TEST_F(ImageData, AStoredRunKeepsTheFirstWayOfReadingThem) {
+  for (const auto& [name, content] : images().artifacts) dir_.write("run/" + name, content);
+  const Config job = section("format: images, size: [4, 5], revision: 1");
+  const auto read = [&](const char* name) {
+    return input_of(*open_new_inputs(job, needs_, dir_ / "run", fixtures() / name).samples, 0);
+  };
+  EXPECT_EQ(read("xmp.jpg"), read("xmp_and_exif.jpg"));
+  // Its values, from 1,000 to 1,100, are all 4 in eight bits.
+  EXPECT_THAT(read("sixteen_turned.png"), ::testing::Each(FloatNear(4.0F / 255, 1e-6)));
+}
+
 TEST_F(ImageData, DecodesAndResizesAsPillowDoes) {
   for (const auto& [name, content] : images().artifacts) dir_.write("run/" + name, content);
   const Config job = section("format: images, size: [4, 5], normalize: {std: 0.00392156862745}");

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "core/io/npy.h"
 #include "tests/support/jobs.h"
@@ -128,6 +129,56 @@ TEST_F(DataDefaults, NothingThatIsMadeOfAPrivateTableIsOpenToOthers) {
   ASSERT_TRUE(fs::exists(result.folder / "data_warnings.txt"));
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(result.folder))
     EXPECT_EQ(static_cast<int>(entry.status().permissions()) & 0077, 0) << entry.path();
+}
+
+TEST_F(DataDefaults, ANodesOwnDataIsNeitherExposedNorReplaced) {
+  write_labels({0, 1, 0, 1});
+  write_labels({1, 1, 0, 1}, "own.npy");
+  const ProcessOptions here{folder_.path()};
+  const mode_t usual_mask = ::umask(022);
+  const ProcessResult trained = run_trainrun(
+      job_arguments("arrays.yml", {"output=run", "strategy=local_sgd",
+                                   "nodes=[{workers: 2, data: {train: {inputs: x.npy, labels: own.npy}}}]"}),
+      here);
+  ::umask(usual_mask);
+  ASSERT_EQ(trained.status, 0) << trained;
+  EXPECT_EQ(static_cast<int>(fs::status(folder_ / "run/model.safetensors").permissions()), 0600);
+  EXPECT_TRUE(fails_with(run_trainrun({"predict", "run", "--input", "x.npy", "--output", "own.npy"}, here), 2,
+                         {"the run's own inputs"}));
+}
+
+TEST_F(DataDefaults, AResumedRunStaysAsPrivateAsItWasMade) {
+  const fs::path model = run("table.yml").folder / "model.safetensors";
+  ::chmod(model.c_str(), 0600);
+  const mode_t usual_mask = ::umask(022);
+  const ProcessResult resumed = run_trainrun({"--resume", model.parent_path(), "--set", "train.steps=31"});
+  ::umask(usual_mask);
+  ASSERT_EQ(resumed.status, 0) << resumed;
+  EXPECT_EQ(static_cast<int>(fs::status(model).permissions()), 0600);
+}
+
+TEST_F(DataDefaults, EvalTakesNoOtherShareOfTheTrainingData) {
+  write_labels({0, 1, 0, 1});
+  const fs::path trained = run("arrays.yml", {"data.eval_fraction=0.25"}).folder;
+  EXPECT_EQ(run_trainrun({"eval", trained}).status, 0);
+  for (const char* change : {"data.eval_fraction=0.5", "data.eval_seed=9", "data.eval_split=tail"})
+    EXPECT_TRUE(fails_with(run_trainrun({"eval", trained, "--set", change}), 2, {"was trained on"}))
+        << change;
+}
+
+TEST_F(DataDefaults, AWarmStartHoldsOutWhatItsWeightsNeverSaw) {
+  std::vector<float> inputs(40);
+  std::iota(inputs.begin(), inputs.end(), 0);
+  write_npy(folder_ / "x.npy", {40}, inputs);
+  write_npy(folder_ / "y.npy", {40}, std::vector<std::int32_t>(40, 1));
+  for (const char* split : {"data.eval_split=random", "data.revision=1"}) {
+    const JobResult first = run("arrays.yml", {"data.eval_fraction=0.25", split});
+    const JobResult second =
+        run("arrays.yml", {"data.eval_fraction=0.25", "train.seed=2", "train.steps=0",
+                           "model.weights=" + (first.folder / "model.safetensors").string()});
+    ASSERT_EQ(second.process.status, 0) << second.process;
+    EXPECT_EQ(second.evaluations.at(0).loss, first.evaluations.at(0).loss) << split;
+  }
 }
 
 TEST_F(DataDefaults, FilesOfCountlessTinyValuesAreRefusedInBoundedMemory) {
