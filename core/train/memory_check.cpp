@@ -4,8 +4,10 @@
 #include <array>
 
 #include "core/base/error.h"
+#include "core/base/hash.h"
 #include "core/checkpoint/settings.h"
 #include "core/train/best_weights.h"
+#include "kernels/cpu/host_memory.h"
 #include "kernels/optimizer_math.h"
 
 namespace trainrun {
@@ -22,21 +24,39 @@ std::string memory_advice(const MemoryNeeds& needs, const Config& job) {
   return advice + ".";
 }
 
-MemoryDemand demand_of_node(const MemoryDemand& own, RankRuntime& runtime) {
-  const std::vector<int>& nodes = runtime.network().node_of_rank;
-  MemoryDemand sum = own;
-  const std::array parts{&sum.device.weights,     &sum.device.gradients, &sum.device.optimizer,
-                         &sum.device.activations, &sum.save_copy,        &sum.best_copy};
-  const int node = nodes[runtime.network().rank];
-  std::vector<double> all(parts.size() * (std::ranges::max(nodes) + 1));
-  double* of_node = &all[parts.size() * node];
-  for (std::size_t part = 0; part < parts.size(); ++part) of_node[part] = static_cast<double>(*parts[part]);
-  runtime.host_world().all_reduce(runtime.host_stream(), all.data(), all.data(), std::ssize(all), DType::f64,
-                                  Reduction::sum);
-  for (std::size_t part = 0; part < parts.size(); ++part)
-    *parts[part] = static_cast<std::size_t>(of_node[part]);
-  sum.workers = static_cast<int>(std::ranges::count(nodes, node));
-  return sum;
+// The machine, and the limits of a job, a step and a task, with room to spare.
+constexpr std::size_t kMostPools = 8;
+
+// For each of this worker's pools, the demand of all the workers that draw on it, whatever their nodes.
+std::vector<MemoryDemand> demands_on(const std::vector<cpu::MemoryPool>& pools, const MemoryDemand& own,
+                                     RankRuntime& runtime) {
+  const auto parts_of = [](auto& demand) {
+    return std::array{&demand.device.weights,     &demand.device.gradients, &demand.device.optimizer,
+                      &demand.device.activations, &demand.save_copy,        &demand.best_copy};
+  };
+  // A worker's row has the numbers of its pools, each of which a double holds exactly, and then its demand.
+  const auto number_of = [](const cpu::MemoryPool& pool) {
+    return static_cast<double>((hash_bytes(pool.id) >> 12) + 1);
+  };
+  const std::size_t width = kMostPools + parts_of(own).size();
+  std::vector<double> rows(width * runtime.network().size());
+  double* own_row = &rows[width * runtime.network().rank];
+  std::ranges::transform(pools, own_row, number_of);
+  std::ranges::transform(parts_of(own), own_row + kMostPools,
+                         [](const std::size_t* bytes) { return static_cast<double>(*bytes); });
+  runtime.host_world().all_reduce(runtime.host_stream(), rows.data(), rows.data(), std::ssize(rows),
+                                  DType::f64, Reduction::sum);
+
+  std::vector<MemoryDemand> demands(pools.size());
+  for (const double* row = rows.data(); row != rows.data() + rows.size(); row += width) {
+    MemoryDemand other{.workers = 1};
+    const double* bytes = row + kMostPools;
+    for (std::size_t* part : parts_of(other)) *part = static_cast<std::size_t>(*bytes++);
+    for (std::size_t pool = 0; pool < pools.size(); ++pool) {
+      if (std::count(row, row + kMostPools, number_of(pools[pool])) > 0) demands[pool] += other;
+    }
+  }
+  return demands;
 }
 
 }  // namespace
@@ -90,12 +110,25 @@ std::string expect_room(const MemoryDemand& demand, std::size_t available, const
 }
 
 std::string expect_room_for_worker(const MemoryDemand& own, RankRuntime& runtime, const Config& job) {
-  // This is read first, since the other workers allocate as soon as they have the sum.
-  const std::size_t available = runtime.device().memory_statistics().available;
   const Network& network = runtime.network();
-  const MemoryDemand demand = computes_on_cpu(job) && network.size() > 1 ? demand_of_node(own, runtime) : own;
-  return expect_room(demand, available, job,
-                     fmt::format("{}rank {}", demand.workers > 1 ? "the node of " : "", network.rank));
+  const std::string rank = fmt::format("rank {}", network.rank);
+  if (!computes_on_cpu(job))
+    return expect_room(own, runtime.device().memory_statistics().available, job, rank);
+
+  // These are read first, since the other workers allocate as soon as they have the sums.
+  std::vector<cpu::MemoryPool> pools = cpu::memory_pools();
+  pools.resize(std::min(pools.size(), kMostPools));
+  const std::vector<MemoryDemand> demands =
+      network.size() > 1 ? demands_on(pools, own, runtime) : std::vector(pools.size(), own);
+  std::string warning;
+  for (std::size_t pool = 0; pool < pools.size(); ++pool) {
+    const std::string who = pool > 0                    ? "the control group of " + rank
+                            : demands[pool].workers > 1 ? "the machine of " + rank
+                                                        : rank;
+    std::string text = expect_room(demands[pool], pools[pool].available, job, who);
+    if (warning.empty()) warning = std::move(text);
+  }
+  return warning;
 }
 
 }  // namespace trainrun

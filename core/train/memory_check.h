@@ -27,8 +27,8 @@ bool computes_on_cpu(const Config& job);
 std::string expect_room(const MemoryDemand& demand, std::size_t available, const Config& job,
                         const std::string& who);
 
-// The same for a worker that is about to allocate, and on a CPU for its node's workers together. All workers
-// take part.
+// The same for a worker that is about to allocate, and on a CPU for all that share a machine or a control
+// group's limit with it. All workers take part.
 std::string expect_room_for_worker(const MemoryDemand& own, RankRuntime& runtime, const Config& job);
 
 }  // namespace trainrun

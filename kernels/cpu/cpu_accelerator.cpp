@@ -12,6 +12,7 @@
 #include <stdexcept>
 
 #include "kernels/cpu/cpu_kernel.h"
+#include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/simd/elementwise.h"
 #include "kernels/cpu/streams.h"
 
@@ -55,7 +56,7 @@ class CpuDevice final : public Device {
   }
 
   MemoryStatistics memory_statistics() const override {
-    return {*allocated_, peak_, memory_field("MemAvailable") + memory_field("SwapFree")};
+    return {*allocated_, peak_, cpu::available_memory()};
   }
 
   std::unique_ptr<Stream> make_stream(StreamUse use) override {
