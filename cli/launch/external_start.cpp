@@ -1,7 +1,11 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <charconv>
 
 #include "cli/launch/external.h"
+#include "core/base/cores.h"
 #include "core/base/hash.h"
 
 namespace trainrun {
@@ -47,6 +51,27 @@ int number_of(const Environment& environment, const char* name, int least, int m
     throw InputError("the variable {} must be a number from {} to {}, not '{}'.", name, least, most, text);
   }
   return value;
+}
+
+// The shell of `srun --pty` is the first task of a step whose others have ended, and what is typed there runs
+// alone. Only an interactive shell gives its commands a process group of their own. The tasks of a further
+// srun in that shell inherit the variable, but have no terminal.
+bool was_typed_in_slurms_shell(const Environment& environment) {
+  if (!environment.contains("SLURM_PTY_PORT") || text_of(environment, "SLURM_PROCID") != "0") return false;
+  const pid_t task = std::atoi(text_of(environment, "SLURM_TASK_PID").c_str());
+  const FileDescriptor terminal(::open("/dev/tty", O_RDONLY | O_CLOEXEC));
+  return terminal.get() >= 0 && ::getpgid(task) != ::getpgrp();
+}
+
+// A batch script that was submitted from such a shell inherits the variables of its step. The script's parent
+// is called "slurmstepd: [JOB.batch]".
+bool is_in_batch_script(const Environment& environment) {
+  const std::string status = read_setting("/proc/" + text_of(environment, "SLURM_TASK_PID") + "/status");
+  constexpr std::string_view kParent = "\nPPid:";
+  const std::size_t field = status.find(kParent);
+  if (field == std::string::npos) return false;
+  const pid_t parent = std::atoi(status.c_str() + field + kParent.size());
+  return read_setting(fmt::format("/proc/{}/cmdline", parent)).find(".batch]") != std::string::npos;
 }
 
 // "gpu[03-05,09],login1" starts with gpu03.
@@ -98,6 +123,10 @@ std::optional<ExternalStart> detect_external_start(const Environment& environmen
     if (text_of(environment, manager.rank).empty() || text_of(environment, manager.size).empty()) continue;
     const int size = number_of(environment, manager.size, 1, kMaxNodes);
     if (size == 1) return std::nullopt;
+    if (std::string_view(manager.name) == "Slurm" &&
+        (was_typed_in_slurms_shell(environment) || is_in_batch_script(environment))) {
+      return std::nullopt;
+    }
     const std::string job_id =
         text_of(environment, manager.job_id[0]) + '/' + text_of(environment, manager.job_id[1]);
     const bool id_is_unique = &manager != kManagers && !text_of(environment, manager.job_id[0]).empty();
