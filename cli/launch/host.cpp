@@ -27,7 +27,7 @@ void Host::tell(const Frame& frame) const {
   if (channel->drain(kSendPatience)) return;
   const std::optional<Frame> last = channel->receive();
   if (last && last->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*last).error);
-  throw Error("the connection was lost.");
+  throw LostAgent("the connection was lost.");
 }
 
 Frame Host::next_answer() const {
@@ -35,7 +35,8 @@ Frame Host::next_answer() const {
   for (const auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
     std::optional<Frame> frame = channel->receive(link_timeout);
     if (!frame)
-      throw Error("{}", channel->ended() ? "its agent ended unexpectedly." : describe_silence(link_timeout));
+      throw LostAgent("{}",
+                      channel->ended() ? "its agent ended unexpectedly." : describe_silence(link_timeout));
     if (frame->type == Goodbye::kType) throw Error("{}", unpack<Goodbye>(*frame).error);
     if (frame->type != Heartbeat::kType) return std::move(*frame);
   }
@@ -64,6 +65,7 @@ void for_each_host(Hosts& hosts, const std::function<void(Host&)>& work) {
         work(host);
       } catch (const std::exception& error) {
         host.problems.push_back({error.what()});
+        host.is_lost = dynamic_cast<const LostAgent*>(&error) != nullptr;
         host.channel.reset();
       }
     }

@@ -9,6 +9,12 @@
 
 namespace trainrun {
 
+// An agent has died or fallen silent, which a restart may mend.
+class LostAgent : public Error {
+ public:
+  using Error::Error;
+};
+
 // The launcher's view of one agent.
 struct Host {
   enum class Kind {
@@ -33,6 +39,8 @@ struct Host {
   Machine machine;
   std::string cache_dir;
   std::vector<Problem> problems;
+  // Its agent had been started, and then died or fell silent.
+  bool is_lost = false;
 
   // Where the other hosts reach it.
   NetworkInterface interface;

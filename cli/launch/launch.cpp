@@ -136,6 +136,17 @@ void announce_start(const std::string& description, Cluster& cluster, const Job&
   if (attempt.resumed) console::note(fmt::format("Going on from step {}.", attempt.resumed->manifest().step));
 }
 
+int deliver_or_report(Cluster& cluster) {
+  if (const int status = cluster.report_problems()) return status;
+  cluster.deliver();
+  return cluster.report_problems();
+}
+
+// Whether the hosts' only fault is that agents were lost.
+bool is_worth_restarting(const Hosts& hosts) {
+  return std::ranges::all_of(hosts, [](const Host& host) { return host.is_lost || host.problems.empty(); });
+}
+
 int run_attempts(Job& job, CheckedJob checked, std::unique_ptr<Cluster> cluster, Attempt attempt) {
   const OutputFolder& output = attempt.output;
   Ending earlier;
@@ -182,12 +193,17 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
   std::unique_ptr<CheckpointReader> resumed = resumes ? find_resumed_checkpoint(checked, job) : nullptr;
 
   auto cluster = std::make_unique<Cluster>(job, std::move(external));
-  if (const int status = cluster->report_problems()) return status;
-  cluster->deliver();
-  if (const int status = cluster->report_problems()) return status;
+  int restarts = 0;
+  if (const int status = deliver_or_report(*cluster)) {
+    if (job.faults.max_restarts == 0 || !is_worth_restarting(cluster->hosts())) return status;
+    console::note(fmt::format("Restart {} of at most {}.", ++restarts, job.faults.max_restarts));
+    cluster.reset();
+    cluster = reassemble(job, checked, resumed != nullptr);
+    if (!cluster) return status;
+  }
 
   OutputFolder output(job, checked, options.earlier, options.label);
-  Attempt attempt{output, std::move(resumed), files, 0, options.quiet};
+  Attempt attempt{output, std::move(resumed), files, restarts, options.quiet};
   if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
   return run_attempts(job, checked, std::move(cluster), std::move(attempt));
 }

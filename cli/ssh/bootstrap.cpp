@@ -194,7 +194,7 @@ void start_remote_agent(Host& host, const LaunchSettings& settings, const Bundle
     host.greet(settings.link_timeout);
   } catch (const Error&) {
     if (!host.channel->ended()) throw;
-    throw Error(
+    throw LostAgent(
         "trainrun does not start from {}: {} If programs cannot run from there, set the node's 'cache_dir'.",
         host.cache_dir, transport->explain_end());
   }
