@@ -82,6 +82,11 @@ void CheckpointKeeper::set_timer() {
       Clock::now() + (job_.checkpoint.every_time && !stopping_ ? *job_.checkpoint.every_time : kForever);
 }
 
+bool CheckpointKeeper::save_and_go_on() {
+  if (begun_ && !stopping_) ask_for_step();
+  return begun_ && !stopping_;
+}
+
 bool CheckpointKeeper::save_and_stop() {
   if (begun_ && !std::exchange(stopping_, true)) ask_for_step();
   return begun_;

@@ -27,6 +27,8 @@ class CheckpointKeeper {
   bool handle(int rank, const Frame& frame);
   // Training has begun, so there is something to save.
   void begin();
+  // False if there is nothing to save yet.
+  bool save_and_go_on();
   // False if there is nothing to save, and so no reason to wait.
   bool save_and_stop();
   // Does what is due, and returns when to call it again.

@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/launch/coordinator.h"
 #include "cli/launch/rank_log.h"
+#include "cli/launch/time_limit.h"
 #include "cli/launch/watchdog.h"
 #include "cli/system/events.h"
 #include "core/train/job_check.h"
@@ -141,7 +142,18 @@ class Supervisor {
                     (failure_ ? killed_at_ : std::max(killed_at_, heard + timeout)) + kWaitForAgents);
   }
 
+  // The ranks' pulses bring the launcher here every second. The job goes on after the save, since its limit
+  // may yet be raised.
+  void save_before_time_limit() {
+    if (stopping_ || !job_.trains() || !job_.checkpoint.enabled || !time_limit_.calls_for_save()) return;
+    if (!coordinator_.checkpoints().save_and_go_on()) return;
+    time_limit_.note_save();
+    console::note(
+        fmt::format("Saving a checkpoint, since Slurm ends the job in {} s.", time_limit_.seconds_left()));
+  }
+
   void take_turn() {
+    save_before_time_limit();
     Poller poller;
     Clock::time_point deadline = std::min(stop_at_, saved_by_);
     if (!stopping_)
@@ -365,6 +377,7 @@ class Supervisor {
   Watchdog watchdog_;
   Coordinator coordinator_;
   const SignalQueue signals_{{SIGINT, SIGTERM, SIGHUP, SIGUSR1}};
+  TimeLimit time_limit_{job_.checkpoint.grace_period};
   std::vector<RankState> ranks_;
   std::vector<LinkState> links_;
   int workers_left_;
