@@ -29,6 +29,11 @@ add_library(released_sum MODULE ../examples/strategies/sum.c)
 target_include_directories(released_sum PRIVATE abi/released)
 set_target_properties(released_sum PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY plugins)
 
+# What e2e/faults preloads to lose an agent in its first moment.
+add_library(dying_agent MODULE support/dying_agent.c)
+set_target_properties(dying_agent PROPERTIES PREFIX "")
+add_dependencies(test_modules dying_agent)
+
 # A user's program, which e2e/api launches.
 add_executable(api_program api_program/main.cpp)
 target_link_libraries(api_program PRIVATE trainrun_api)

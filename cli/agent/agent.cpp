@@ -69,6 +69,9 @@ bool serve(Channel& launcher) {
       launcher.send(pack(PortOpened{port.port}));
     } else if (frame->type == Probe::kType) {
       launcher.send(pack(Probed{probe(unpack<Probe>(*frame).targets)}));
+    } else if (frame->type == Stop::kType) {
+      // The job had finished before, so there are no ranks to start.
+      return true;
     } else {
       listener.reset();
       heartbeats.reset();

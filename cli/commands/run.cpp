@@ -2,6 +2,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/console.h"
+#include "cli/launch/continuation.h"
 #include "cli/launch/external.h"
 #include "cli/launch/launch.h"
 #include "cli/launch/resumed_job.h"
@@ -34,7 +35,8 @@ void refuse_mistaken_start(const JobOptions& options, const Arguments& command) 
 // What other trainers have subcommands for.
 std::string advice_on(const std::string& word, const std::vector<std::string_view>& subcommands) {
   if (word == "help" || word == "version") return fmt::format("Did you mean '--{}'?", word);
-  if (word == "resume" || word == "continue") return "Did you mean '--resume RUN'?";
+  if (word == "resume") return "Did you mean '--resume RUN'?";
+  if (word == "continue") return "Did you mean '--continue' or '--resume RUN'?";
   if (word == "train" || word == "run" || word == "fit" || word == "start" || word == "launch")
     return "Training needs none: trainrun -c job.yml.";
   return suggest(word, subcommands);
@@ -72,8 +74,33 @@ void refuse_what_a_manager_decides(const ExternalStart& start, const JobOptions&
   if (job.faults.max_restarts == 0) return;
   job.config["max_restarts"].fail(
       fmt::format("cannot be honoured, since the ranks were started through {}. Set it to 0, and have the "
-                  "manager start the job again with --resume.",
+                  "manager start the job again with --continue.",
                   start.manager));
+}
+
+void trace_first_steps(const Job& job) {
+  if (!job.trains())
+    throw InputError("--trace is for training. '{}' is not built on trainrun.", job.command[0]);
+  if (const Config steps = job.config["train"]["trace"]; steps.integer_or(0, kNonNegative) == 0)
+    steps.set(std::to_string(kTracedSteps));
+}
+
+// The job as --resume would load it, but on the nodes of `asked`, since the run's earlier hosts may be gone.
+Job load_continued_job(const Job& asked, const JobOptions& options, const fs::path& run) {
+  if (!asked.trains()) {
+    asked.config["output"].set_text(run.string());
+    return asked;
+  }
+  JobOptions stored{.files = options.files,
+                    .overrides = options.overrides,
+                    .accept_new_host_keys = options.accept_new_host_keys,
+                    .resumed_run = run};
+  stored.files.insert(stored.files.begin(), run / "job.yml");
+  Job job = load_job(stored);
+  job.config["nodes"].set_items(asked.config["nodes"].items());
+  job.topology = asked.topology;
+  job.set_command(asked.command);
+  return job;
 }
 
 }  // namespace
@@ -84,6 +111,7 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
   LaunchOptions launch_options;
   Arguments command;
   bool overwrite = false;
+  bool continues = false;
   std::string& resumed_run = job_options.resumed_run;
   bool trace = false;
   bool version = false;
@@ -91,6 +119,7 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
   job_options.add_to(options);
   options.flag("--overwrite", overwrite, "Replace the run that the output folder holds");
   options.add("--resume", "RUN", resumed_run, "Go on from the newest checkpoint in this output folder");
+  options.flag("--continue", continues, "Start the run, go on with it, or do nothing if it has finished");
   options.flag("--trace", trace,
                fmt::format("Write a trace of the first {} steps, and list the costliest ops", kTracedSteps));
   options.flag("--version", version, "Print the version");
@@ -104,6 +133,10 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
   if (version) {
     console::print("trainrun {}\n", TRAINRUN_VERSION);
     return 0;
+  }
+  if (continues && (overwrite || !resumed_run.empty())) {
+    throw InputError("--continue goes on with the run in the job's 'output'. Leave out either it or {}.",
+                     overwrite ? "--overwrite" : "--resume");
   }
   if (overwrite) launch_options.earlier = OutputFolder::Earlier::kOverwrite;
   if (!resumed_run.empty()) {
@@ -122,12 +155,27 @@ int run_command(const Arguments& arguments, const std::vector<std::string_view>&
   Job job = load_job(job_options);
   if (external) refuse_what_a_manager_decides(*external, job_options, job);
   job.set_command(command);
-  if (trace && !job.trains())
-    throw InputError("--trace is for training. '{}' is not built on trainrun.", command[0]);
-  if (const Config steps = job.config["train"]["trace"]; trace && steps.integer_or(0, kNonNegative) == 0)
-    steps.set(std::to_string(kTracedSteps));
+  if (trace) trace_first_steps(job);
+  if (continues && !job.config["output"].present())
+    throw InputError("--continue must know the run's folder. Set 'output', as in --set output=runs/first.");
   if (external && external->rank != 0) return serve_external_job(*external, job);
   Hosts hosts = external ? gather_external_hosts(*external, job) : Hosts();
+
+  launch_options.start = describe_start(job);
+  if (const std::optional<ContinuedRun> run =
+          resumed_run.empty() ? find_run_to_continue(job, launch_options.start, continues) : std::nullopt) {
+    if (run->has_finished) {
+      console::note(fmt::format("{} has finished, so there is nothing to do.", run->folder.string()));
+      dismiss(hosts);
+      return 0;
+    }
+    if (!continues) console::note("Slurm has requeued the job, so it goes on with " + run->folder.string());
+    job = load_continued_job(job, job_options, run->folder);
+    if (external) refuse_what_a_manager_decides(*external, job_options, job);
+    if (trace) trace_first_steps(job);
+    resumed_run = run->folder;
+    launch_options.earlier = OutputFolder::Earlier::kResume;
+  }
   if (!resumed_run.empty()) prepare_to_resume(job, resumed_run);
   if (!command.empty() || !job_options.files.empty()) {
     launch_options.label = fs::path(command.empty() ? job_options.files.back() : command[0]).stem();

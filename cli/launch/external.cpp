@@ -118,6 +118,12 @@ Hosts gather_external_hosts(const ExternalStart& start, const Job& job) {
   return hosts;
 }
 
+void dismiss(Hosts& hosts) {
+  for (const Host& host : hosts) host.tell(pack(Stop{}));
+  // A connection that is closed too early may take the message with it.
+  for (const Host& host : hosts) host.channel->receive(host.link_timeout);
+}
+
 int serve_external_job(const ExternalStart& start, const Job& job) {
   const std::string key = key_from_secret(job_secret());
   const Claim claim{start.rank, fingerprint_of(start, job)};

@@ -33,6 +33,9 @@ Hosts gather_external_hosts(const ExternalStart& start, const Job& job);
 // the other keys of its node. Throws if a key would be lost.
 void place_job_on(Hosts& hosts, Job& job);
 
+// In the first process, when there is nothing to do: has the others exit with status 0.
+void dismiss(Hosts& hosts);
+
 // In every other process. Returns the exit status.
 int serve_external_job(const ExternalStart& start, const Job& job);
 

@@ -202,7 +202,7 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
     if (!cluster) return status;
   }
 
-  OutputFolder output(job, checked, options.earlier, options.label);
+  OutputFolder output(job, checked, options.earlier, options.label, options.start);
   Attempt attempt{output, std::move(resumed), files, restarts, options.quiet};
   if (!options.quiet) announce_start(checked.description, *cluster, job, attempt);
   return run_attempts(job, checked, std::move(cluster), std::move(attempt));

@@ -12,6 +12,7 @@ struct LaunchOptions {
   bool quiet = false;
   // Starts the name of a new output folder.
   std::string label = "job";
+  RunStart start;
 };
 
 // Checks the job and its hosts, runs it to its end, with restarts, and returns the exit status. `external`

@@ -41,12 +41,6 @@ std::vector<fs::path> running_records(const fs::path& folder) {
   return files;
 }
 
-bool holds_run(const fs::path& folder) {
-  std::string line;
-  std::getline(std::ifstream(folder / "job.yml"), line);
-  return line == kMark;
-}
-
 // The lock lasts as long as the descriptor.
 void lock_folder(const HeldFolder& folder) {
   if (::flock(folder.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
@@ -56,7 +50,7 @@ void lock_folder(const HeldFolder& folder) {
 }
 
 void check_contents(const fs::path& folder, OutputFolder::Earlier earlier) {
-  if (holds_run(folder)) {
+  if (OutputFolder::holds_run(folder)) {
     if (earlier != OutputFolder::Earlier::kRefuse) return;
     throw InputError(
         "{} already holds a run. Pass --overwrite to replace it, go on with --resume, or set another "
@@ -133,6 +127,12 @@ void note_shipped_inputs(const Config& job) {
 
 }  // namespace
 
+bool OutputFolder::holds_run(const fs::path& folder) {
+  std::string line;
+  std::getline(std::ifstream(folder / "job.yml"), line);
+  return line == kMark;
+}
+
 void OutputFolder::check(const Job& job, Earlier earlier) {
   const Config output = job.config["output"];
   if (!output.present()) return;
@@ -161,11 +161,22 @@ void OutputFolder::check_space(const Job& job, std::uint64_t checkpoint_bytes) {
 }
 
 OutputFolder::OutputFolder(const Job& job, const CheckedJob& checked, Earlier earlier,
-                           const std::string& label)
-    : job_(job), checked_(checked), folder_(make_folder(job.config["output"], label)) {
+                           const std::string& label, RunStart start)
+    : job_(job),
+      checked_(checked),
+      folder_(make_folder(job.config["output"], label)),
+      start_(std::move(start)) {
   lock_folder(folder_);
   check_contents(path(), earlier);
   holds_other_run_ = earlier == Earlier::kOverwrite && holds_run(path());
+  if (holds_run(path())) starts_ = read_start_history(path());
+  // After a requeue, a script must still know which of its own earlier commands had finished.
+  if (earlier != Earlier::kResume) {
+    std::erase_if(starts_, [this](const RunStart& other) {
+      return start_.slurm_job.empty() || other.slurm_job != start_.slurm_job;
+    });
+  }
+  starts_.push_back(start_);
   job.config["output"].set_text(with_literal_dollars(path().string()));
   note_shipped_inputs(job.config);
   job_file_ = fmt::format("{}\n{}", kMark,
@@ -204,6 +215,8 @@ void OutputFolder::take_over() {
   if (std::exchange(has_taken_over_, true)) return;
   OwnFiles own = own_files();
   own.save();
+  // Wherever the launcher is killed, the history must not claim another run's files for this start.
+  write_start_history(path(), holds_other_run_ ? std::vector<RunStart>() : starts_);
   if (holds_other_run_) remove_other_run(own);
   holds_other_run_ = false;
   for (const fs::path& log : fs::directory_iterator(waiting_room() / "logs"))
@@ -218,6 +231,7 @@ void OutputFolder::take_over() {
   }
   own.save();
   write_file_atomically(path() / "job.yml", job_file_);
+  write_start_history(path(), starts_);
   fs::remove_all(waiting_room());
 }
 
@@ -274,6 +288,8 @@ void OutputFolder::publish() {
     own.install(staging() / name, name);
   }
   own.save();
+  starts_.back().has_finished = true;
+  write_start_history(path(), starts_);
 }
 
 }  // namespace trainrun

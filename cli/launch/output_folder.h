@@ -5,6 +5,7 @@
 #include "cli/job.h"
 #include "cli/launch/checkpoint_folder.h"
 #include "cli/launch/own_files.h"
+#include "cli/launch/start_history.h"
 #include "core/io/held_folder.h"
 #include "core/train/job_check.h"
 
@@ -17,13 +18,16 @@ class OutputFolder {
   // What becomes of a run that the folder holds.
   enum class Earlier : std::uint8_t { kRefuse, kOverwrite, kResume };
 
+  static bool holds_run(const std::filesystem::path& folder);
+
   // These throw if the job could not use the folder that it names, and change nothing.
   static void check(const Job& job, Earlier earlier);
   static void check_space(const Job& job, std::uint64_t checkpoint_bytes);
 
   // Takes that folder, or a new one under runs/ that starts with `label`. If it holds a run and the job is
   // one that takes steps, that run stays as it is until take_over().
-  OutputFolder(const Job& job, const CheckedJob& checked, Earlier earlier, const std::string& label);
+  OutputFolder(const Job& job, const CheckedJob& checked, Earlier earlier, const std::string& label,
+               RunStart start);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
@@ -42,7 +46,7 @@ class OutputFolder {
   // Where the job's results gather until it has succeeded.
   std::filesystem::path staging() const;
   void clear_staging() const;
-  // Moves them into the folder.
+  // Moves them into the folder, and records that the run has finished.
   void publish();
 
  private:
@@ -57,6 +61,8 @@ class OutputFolder {
   const CheckedJob checked_;
   const HeldFolder folder_;
   std::string job_file_;
+  const RunStart start_;
+  std::vector<RunStart> starts_;
   bool holds_other_run_ = false;
   bool has_taken_over_ = false;
 };
