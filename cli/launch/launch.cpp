@@ -1,5 +1,7 @@
 #include "cli/launch/launch.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "cli/agent/preflight.h"
@@ -106,12 +108,21 @@ std::unique_ptr<CheckpointReader> find_resumed_checkpoint(const CheckedJob& chec
 }
 
 // All that the job writes is derived from its data and from the model that it starts from.
-void keep_results_private(const Config& job) {
+void keep_results_private(const Job& job, bool resumes) {
+  const Config& config = job.config;
+  const std::filesystem::path output = config["output"].present() ? config["output"].text() : "runs";
   std::vector<std::filesystem::path> sources;
   for (const char* section : {"data", "model"}) {
-    for (const Config::Input& input : job[section].inputs()) sources.push_back(input.path);
+    for (const Config::Input& input : config[section].inputs()) sources.push_back(input.path);
   }
-  keep_as_private_as(sources, job["output"].present() ? job["output"].text() : "runs");
+  for (const char* name : {"job.yml", "model.safetensors", "checkpoints"}) {
+    if (resumes && std::filesystem::exists(output / name)) sources.push_back(output / name);
+  }
+  keep_as_private_as(sources, output);
+  // Nobody here can see who may read a node's own files.
+  if (std::ranges::any_of(job.topology.nodes,
+                          [](const TopologyNode& node) { return !node.own_data.empty(); }))
+    ::umask(S_IRWXG | S_IRWXO);
 }
 
 void say_what_is_left(const OutputFolder& output) {
@@ -185,7 +196,7 @@ int launch(Job job, const LaunchOptions& options, Hosts external) {
   const bool resumes = options.earlier == OutputFolder::Earlier::kResume;
   CheckedJob checked = check_job(job, all_workers_are_here(job.topology, external),
                                  resumes && CheckpointFolder(job.config["output"].text()).holds_any());
-  keep_results_private(job.config);
+  keep_results_private(job, resumes);
   OutputFolder::check(job, options.earlier);
   OutputFolder::check_space(job, checked.checkpoint_bytes);
   const JobIdentity files = identify_files(job);

@@ -29,6 +29,7 @@ TEST(PathVariables, ExpandAsInAShell) {
   EXPECT_EQ(expanded("~/x"), "/home/$A/x");
   EXPECT_EQ(expanded("~root/x"), "/root/x");
   EXPECT_EQ(expanded("~nobody here/$$A/5$/$1/$"), "~nobody here/$A/5$/$1/$");
+  EXPECT_THAT([&] { expanded("~no-such-user/x"); }, ThrowsMessage<InputError>(HasSubstr("no such user")));
   for (const char* text : {"$B/run", "${B}/run"})
     EXPECT_THAT([&] { expanded(text); }, ThrowsMessage<InputError>(HasSubstr("here uses the variable B")));
   for (const char* text : {"$(date)", "${A", "${}", "${oc.env:A}", "${B:-${A}}"})
