@@ -17,14 +17,23 @@ int system_bind(int socket, const void* address, socklen_t size) {
   return static_cast<int>(::syscall(SYS_bind, socket, address, size));
 }
 
+void allow_reuse(int socket, int allows) {
+  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &allows, sizeof allows);
+}
+
+// With SO_REUSEADDR two ranks could both bind a port that neither listens on yet. So it is only the second
+// resort, for ports that the closed connections of an earlier start still hold.
 int bind_within_range(int socket, sockaddr_in address) {
-  // With SO_REUSEADDR two ranks could both bind a port that neither listens on yet.
-  const int off = 0;
-  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &off, sizeof off);
-  for (int port = first_port; port <= last_port; ++port) {
-    address.sin_port = htons(port);
-    if (system_bind(socket, &address, sizeof address) == 0) return 0;
-    if (errno != EADDRINUSE) return -1;
+  for (const int reuses : {0, 1}) {
+    allow_reuse(socket, reuses);
+    for (int port = first_port; port <= last_port; ++port) {
+      address.sin_port = htons(port);
+      if (system_bind(socket, &address, sizeof address) == 0) {
+        allow_reuse(socket, 1);
+        return 0;
+      }
+      if (errno != EADDRINUSE) return -1;
+    }
   }
   none_was_free = true;
   return -1;

@@ -99,7 +99,7 @@ TEST_F(Eavesdropping, ACaptureShowsTheDataOnlyIfEncryptionIsOff) {
 TEST_F(Eavesdropping, AThousandStrayConnectionsChangeNoBit) {
   write_training_job(folder_);
   write_nodes(1);
-  const Words job{"--set", "train.steps=100000000"};
+  const Words job{"--set", "launch.ports=4100-4101", "--set", "train.steps=100000000"};
   // Of those that get through, a third are silent, a third speak HTTP and a third hang up.
   Process strangers(near_.enter() + Words{"bash", "-c", R"(
       trap '' PIPE
@@ -112,10 +112,9 @@ TEST_F(Eavesdropping, AThousandStrayConnectionsChangeNoBit) {
         done
       done
       echo $count)"});
-  const auto losses_until = [&](const std::string& output, const std::string& ports,
+  const auto losses_until = [&](const std::string& output,
                                 const std::function<bool(std::size_t steps)>& is_enough) {
-    Process launcher(launch(job + Words{"--set", "output=" + output, "--set", "launch.ports=" + ports}),
-                     here());
+    Process launcher(launch(job + Words{"--set", "output=" + output}), here());
     EXPECT_TRUE(eventually([&] {
       const auto file = folder_ / output / "metrics.jsonl";
       return !is_running(launcher.pid()) ||
@@ -127,11 +126,12 @@ TEST_F(Eavesdropping, AThousandStrayConnectionsChangeNoBit) {
     read_metrics(result);
     return result.losses;
   };
-  const std::vector<double> disturbed = losses_until(
-      "disturbed", "4100-4101", [&](std::size_t lines) { return lines > 50 && !strangers.out().empty(); });
+  const std::vector<double> disturbed =
+      losses_until("disturbed", [&](std::size_t lines) { return lines > 50 && !strangers.out().empty(); });
   EXPECT_GE(std::stoi(strangers.wait().out), 1000);
+  // It takes the same ports, which the closed connections still hold.
   std::vector<double> calm =
-      losses_until("calm", "auto", [&](std::size_t lines) { return lines > 2 * disturbed.size(); });
+      losses_until("calm", [&](std::size_t lines) { return lines > 2 * disturbed.size(); });
   calm.resize(disturbed.size());
   EXPECT_EQ(disturbed, calm);
 }
