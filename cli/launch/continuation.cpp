@@ -71,8 +71,9 @@ std::optional<ContinuedRun> find_run_to_continue(const Job& job, const RunStart&
   if (!is_asked || !OutputFolder::holds_run(folder)) return std::nullopt;
   // A job that differs from the finished one is resumed, which takes further steps or refuses the difference.
   const std::vector<RunStart> starts = read_start_history(folder);
-  return ContinuedRun{
-      folder, !starts.empty() && starts.back().has_finished && starts.back().request == start.request};
+  const bool has_results = !job.trains() || fs::exists(folder / "model.safetensors");
+  return ContinuedRun{folder, has_results && !starts.empty() && starts.back().has_finished &&
+                                  starts.back().request == start.request};
 }
 
 }  // namespace trainrun

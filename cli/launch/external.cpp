@@ -133,7 +133,7 @@ int serve_external_job(const ExternalStart& start, const Job& job) {
     // Neither rank 0's name nor its port need exist yet.
     if (const std::optional<std::uint32_t> address = resolve_host(start.address)) {
       Dial dial({*address, start.port}, key, claim);
-      while (dial.advance() == Dial::State::under_way && Clock::now() < reminder) nap_on(dial);
+      while (dial.advance() == Dial::State::under_way && Clock::now() < deadline) nap_on(dial);
       const Dial::State state = dial.advance();
       if (state == Dial::State::admitted) return serve_as_agent(dial.take_socket(), start.rank);
       if (state == Dial::State::wrong_key || state == Dial::State::refused) {

@@ -121,6 +121,10 @@ int meeting_port(const Environment& environment, const std::string& job_id) {
 std::optional<ExternalStart> detect_external_start(const Environment& environment) {
   for (const Manager& manager : kManagers) {
     if (text_of(environment, manager.rank).empty() || text_of(environment, manager.size).empty()) continue;
+    // srun --mpi=pmi2 sets these too. Only mpirun also says how many processes are on this machine.
+    if (std::string_view(manager.rank) == "PMI_RANK" && !environment.contains(manager.local_size) &&
+        text_of(environment, "SLURM_STEP_NUM_TASKS") == text_of(environment, manager.size))
+      continue;
     const int size = number_of(environment, manager.size, 1, kMaxNodes);
     if (size == 1) return std::nullopt;
     if (std::string_view(manager.name) == "Slurm" &&

@@ -17,26 +17,21 @@ constexpr std::chrono::milliseconds kPauseBetweenCalls{20};
 // A new connection has room for all that an admission writes, so no write here waits.
 void Visitor::answer(Verdict verdict) const { socket->write(std::as_bytes(std::span(&verdict, 1))); }
 
-bool Gate::has_room() const {
-  return arrivals_.size() < kMostArrivals || std::ranges::any_of(arrivals_, [](const Arrival& each) {
-           return !each.visitor.socket->knows_the_key();
-         });
-}
-
 void Gate::watch(std::vector<pollfd>& polled) const {
-  if (has_room()) polled.push_back({listener_.get(), POLLIN});
+  polled.push_back({listener_.get(), POLLIN});
   for (const Arrival& arrival : arrivals_) polled.push_back({arrival.visitor.socket->socket().get(), POLLIN});
 }
 
-// In a crowd, whoever has waited longest without showing the key makes room. Half of the places are taken at
-// a time, so that each caller is heard before it can be dropped.
+// In a crowd, whoever has waited longest without showing the key makes room, or else whoever has waited
+// longest. Half of the places are taken at a time, so that each caller is heard before it can be dropped.
 void Gate::accept_waiting() {
-  for (std::size_t count = 0; count < kMostArrivals / 2 && has_room(); ++count) {
+  for (std::size_t count = 0; count < kMostArrivals / 2; ++count) {
     FileDescriptor socket = accept_from(listener_);
     if (!socket) return;
     if (arrivals_.size() == kMostArrivals) {
-      arrivals_.erase(std::ranges::find_if(
-          arrivals_, [](const Arrival& each) { return !each.visitor.socket->knows_the_key(); }));
+      const auto stranger = std::ranges::find_if(
+          arrivals_, [](const Arrival& each) { return !each.visitor.socket->knows_the_key(); });
+      arrivals_.erase(stranger != arrivals_.end() ? stranger : arrivals_.begin());
     }
     arrivals_.push_back(
         {{{}, std::make_unique<SecureSocket>(std::move(socket), SecureSocket::Side::listener, key_)},

@@ -47,7 +47,6 @@ class Gate {
   };
 
   void accept_waiting();
-  bool has_room() const;
 
   FileDescriptor listener_;
   std::string key_;

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cerrno>
 #include <mutex>
+#include <utility>
 
 #include "core/base/error.h"
 
@@ -18,7 +19,9 @@ namespace {
 using Fault = SecureSocket::Fault;
 
 constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
-constexpr std::size_t kReadAheadBytes = 128 << 10;
+// How much is encrypted for one system call. Reading ahead gains nothing, since OpenSSL then moves the rest
+// of its buffer after every record.
+constexpr std::size_t kBatchBytes = 256 << 10;
 // RFC 8446 allows AES-GCM about 24 million records under one key.
 constexpr std::uint64_t kRecordsUnderOneKey = 1 << 22;
 constexpr unsigned char kIdentity[] = "trainrun";
@@ -28,10 +31,12 @@ void expect_openssl(bool succeeded) {
   if (!succeeded) throw Error("OpenSSL failed: {}.", ERR_error_string(ERR_get_error(), nullptr));
 }
 
-// The socket under OpenSSL. Unlike its own, it raises no SIGPIPE, and lets records share a packet.
+// The socket under OpenSSL. Unlike its own, it raises no SIGPIPE, and takes whatever is written at once, so
+// that records share a system call and reading never waits for writing.
 struct RawSocket {
   FileDescriptor socket;
-  bool has_more = false;
+  std::string outbox;
+  std::size_t sent = 0;
   std::atomic<Fault> read_fault = Fault::none;
   std::atomic<Fault> write_fault = Fault::none;
 
@@ -43,14 +48,22 @@ struct RawSocket {
     return std::max<ssize_t>(count, 0);
   }
 
-  std::size_t send(const void* source, std::size_t size) {
-    const ssize_t count = ::send(socket.get(), source, size, MSG_NOSIGNAL | (has_more ? MSG_MORE : 0));
+  std::size_t send(const void* source, std::size_t size, bool more) {
+    const ssize_t count = ::send(socket.get(), source, size, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
     if (count < 0 && !must_wait()) write_fault = Fault::closed;
     return std::max<ssize_t>(count, 0);
   }
+
+  // Returns whether the outbox is now empty.
+  bool flush(bool more) {
+    if (sent < outbox.size()) sent += send(&outbox[sent], outbox.size() - sent, more);
+    if (sent < outbox.size()) return false;
+    outbox.clear();
+    sent = 0;
+    return true;
+  }
 };
 
-// To OpenSSL a closed socket is one that is never ready, so that a failed write does not spoil reading.
 BIO_METHOD* make_socket_method() {
   BIO_METHOD* method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "socket");
   expect_openssl(method != nullptr);
@@ -61,10 +74,9 @@ BIO_METHOD* make_socket_method() {
     return *count > 0 ? 1 : 0;
   });
   BIO_meth_set_write_ex(method, [](BIO* bio, const char* source, std::size_t size, std::size_t* count) {
-    BIO_clear_retry_flags(bio);
-    *count = static_cast<RawSocket*>(BIO_get_data(bio))->send(source, size);
-    if (*count == 0) BIO_set_retry_write(bio);
-    return *count > 0 ? 1 : 0;
+    static_cast<RawSocket*>(BIO_get_data(bio))->outbox.append(source, size);
+    *count = size;
+    return 1;
   });
   BIO_meth_set_ctrl(method,
                     [](BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH ? 1L : 0L; });
@@ -88,8 +100,6 @@ SSL_CTX* make_context() {
                  SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 0);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-  SSL_CTX_set_default_read_buffer_len(context, kReadAheadBytes);
   SSL_CTX_set_psk_use_session_callback(context, [](SSL* ssl, const EVP_MD*, const unsigned char** identity,
                                                    std::size_t* size, SSL_SESSION** session) {
     *identity = kIdentity;
@@ -126,12 +136,14 @@ struct SecureSocket::State {
   std::mutex mutex;
   std::unique_ptr<SSL, decltype(&SSL_free)> ssl{nullptr, SSL_free};  // null once it no longer encrypts
   std::uint64_t records_written = 0;
+  // How many of the caller's bytes are in the outbox. They count as written once it is empty.
+  std::size_t in_outbox = 0;
 
   // Takes what a call of OpenSSL returned. Its queue of errors must have been empty before that call.
   bool succeeded(int result) {
     if (result == 1) return true;
     const int error = SSL_get_error(ssl.get(), result);
-    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return false;
+    if (error == SSL_ERROR_WANT_READ) return false;
     raw.read_fault = raw.write_fault = Fault::forged;
     ERR_clear_error();
     return false;
@@ -168,16 +180,14 @@ Fault SecureSocket::write_fault() const { return state_->raw.write_fault; }
 
 bool SecureSocket::shake_hands() {
   ERR_clear_error();
-  return read_fault() == Fault::none && state_->succeeded(SSL_do_handshake(state_->ssl.get()));
+  const bool is_done = read_fault() == Fault::none && state_->succeeded(SSL_do_handshake(state_->ssl.get()));
+  state_->raw.flush(false);
+  return is_done;
 }
 
 bool SecureSocket::knows_the_key() const { return SSL_session_reused(state_->ssl.get()) == 1; }
 
 void SecureSocket::stop_encrypting() { state_->ssl.reset(); }
-
-void SecureSocket::read_ahead() {
-  if (state_->ssl) SSL_set_read_ahead(state_->ssl.get(), 1);
-}
 
 std::size_t SecureSocket::read(std::span<std::byte> target) {
   if (target.empty() || read_fault() != Fault::none) return 0;
@@ -197,20 +207,20 @@ std::size_t SecureSocket::write(std::span<const std::byte> source, bool more) {
   const std::lock_guard lock(state_->mutex);
   RawSocket& raw = state_->raw;
   SSL* ssl = state_->ssl.get();
-  if (ssl == nullptr) {
-    raw.has_more = more;
-    return raw.send(source.data(), source.size());
-  }
+  if (ssl == nullptr) return raw.send(source.data(), source.size(), more);
   ERR_clear_error();
   std::size_t done = 0;
-  for (std::size_t count = 0; done < source.size(); done += count) {
-    const std::size_t size = std::min(source.size() - done, kRecordBytes);
-    raw.has_more = more || done + size < source.size();
-    if (!state_->succeeded(SSL_write_ex(ssl, &source[done], size, &count))) break;
-    if (++state_->records_written % kRecordsUnderOneKey == 0)
-      SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
+  for (std::size_t& batch = state_->in_outbox; done < source.size(); done += std::exchange(batch, 0)) {
+    const std::size_t wanted = batch > 0 ? batch : std::min(source.size() - done, kBatchBytes);
+    for (std::size_t count = 0; batch < wanted; batch += count) {
+      if (!state_->succeeded(
+              SSL_write_ex(ssl, &source[done + batch], std::min(wanted - batch, kRecordBytes), &count)))
+        return done;
+      if (++state_->records_written % kRecordsUnderOneKey == 0)
+        SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
+    }
+    if (!raw.flush(more || done + batch < source.size())) break;
   }
-  raw.has_more = false;
   return done;
 }
 

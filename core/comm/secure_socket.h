@@ -33,15 +33,14 @@ class SecureSocket {
   const FileDescriptor& socket() const;
   // Goes on with the handshake, and returns whether it is complete.
   bool shake_hands();
-  // Whether the other end has shown that it holds the key, which a listener learns from its first message.
+  // Whether the caller's first message was made with the key. It may still be a recording of another's.
   bool knows_the_key() const;
   // From here on, both ends read and write the socket itself.
   void stop_encrypting();
-  // Saves system calls. The caller must then read until it gets nothing before it polls the socket.
-  void read_ahead();
 
   // Each returns how many bytes it has moved: none if the socket is not ready, or after a fault. A write
   // that has left bytes over must be repeated with those. With `more`, another write follows at once.
+  // A read that has filled its target may have left bytes behind that poll() does not show.
   std::size_t read(std::span<std::byte> target);
   std::size_t write(std::span<const std::byte> source, bool more = false);
   // What has arrived can still be read when writing has failed.

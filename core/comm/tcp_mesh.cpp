@@ -109,7 +109,6 @@ TcpMesh::TcpMesh(const Network& network, Roster roster, const std::vector<int>& 
   }
   for (auto& [link, socket] : MeshSetUp(network, roster_, links).run()) {
     if (!network.encrypts) socket->stop_encrypting();
-    socket->read_ahead();
     sockets_[link.first][link.second] = std::move(socket);
   }
 }

@@ -51,7 +51,11 @@ bool RankRuntime::must_stage() {
   std::int32_t all_have_infiniband = has_infiniband() ? 1 : 0;
   host_world().all_reduce(*host_stream_, &all_have_infiniband, &all_have_infiniband, 1, DType::i32,
                           Reduction::min);
-  if (all_have_infiniband != 0) insist_on_infiniband();
+  if (all_have_infiniband != 0) {
+    insist_on_infiniband();
+  } else {
+    keep_nccl_on_loopback();
+  }
   return all_have_infiniband == 0;
 }
 

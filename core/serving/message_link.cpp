@@ -12,7 +12,6 @@ Packet::Packet(Header header)
 void MessageLink::attach(std::unique_ptr<SecureSocket> socket, bool encrypts) {
   socket_ = std::move(socket);
   if (!encrypts) socket_->stop_encrypting();
-  socket_->read_ahead();
   flush();
 }
 

@@ -122,6 +122,14 @@ TEST(ExternalStart, IsRecognisedOnlyWhenSeveralProcessesWereStarted) {
   EXPECT_EQ(detect_external_start(mpirun)->port, first->port);
   EXPECT_EQ(detect_external_start(mpirun)->address, "gpu1");
 
+  const auto pmi = detect_external_start({{"PMI_RANK", "0"},
+                                          {"PMI_SIZE", "2"},
+                                          {"SLURM_PROCID", "0"},
+                                          {"SLURM_STEP_NUM_TASKS", "2"},
+                                          {"SLURM_STEP_NODELIST", "gpu[2-3]"},
+                                          {"SLURM_JOB_NODELIST", "gpu[1-3]"}});
+  EXPECT_EQ(pmi->address, "gpu2");
+
   const auto slurm = detect_external_start(
       {{"SLURM_PROCID", "3"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_NODELIST", "r[2,4]n[03-05],x1"}});
   EXPECT_EQ(slurm->address, "r2n03");

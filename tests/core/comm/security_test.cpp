@@ -113,6 +113,32 @@ TEST(Security, AThousandStrangersDoNotKeepAMemberOut) {
   });
 }
 
+TEST(Security, CallersWhoRepeatAMembersFirstMessageDoNotKeepItOut) {
+  const std::string key = random_key();
+  const FileDescriptor recorder = listen_on(kLoopback, 0);
+  Dial overheard(Endpoint(recorder), key, {});
+  FileDescriptor call;
+  std::string hello(4096, '\0');
+  ssize_t size = -1;
+  while (size <= 0) {
+    overheard.advance();
+    if (!call) call = accept_from(recorder);
+    size = ::recv(call.get(), hello.data(), hello.size(), 0);
+  }
+
+  Gate gate(listen_on(kLoopback, 0), key);
+  std::vector<FileDescriptor> strangers;
+  for (int count = 0; count < 200; ++count) {
+    ::send(strangers.emplace_back(connect_blocking(gate.endpoint())).get(), hello.data(), size, MSG_NOSIGNAL);
+    EXPECT_TRUE(gate.advance().empty());
+  }
+  Dial dial(gate.endpoint(), key, {});
+  for (int turn = 0; turn < 1000 && dial.advance() == Dial::State::under_way; ++turn) {
+    for (const Visitor& visitor : gate.advance()) visitor.answer(Verdict::admitted);
+  }
+  EXPECT_EQ(dial.advance(), Dial::State::admitted);
+}
+
 TEST(Security, OnlyAHolderOfTheKeyReachesTheListener) {
   const std::string key = random_key();
   Gate gate(listen_on(kLoopback, 0), key);
