@@ -55,7 +55,10 @@ def against_open_mpi() -> None:
 def price_of_encryption(nodes: Path) -> None:
     size = 64 << 20
     pairs = [
-        [size / our_microseconds(size, "-c", nodes, "--set", f"launch.encrypt={on}") for on in ("true", "false")]
+        [
+            size / our_microseconds(size, "-c", nodes, "--set", f"launch.encrypt={on}")
+            for on in ("true", "false")
+        ]
         for _ in range(ROUNDS)
     ]
     encrypted, clear = (median(column) for column in zip(*pairs, strict=True))
