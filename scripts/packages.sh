@@ -48,5 +48,6 @@ test_packages=(
   fortunes
   openssh-server
   iproute2
+  nftables
   tcpdump
 )

@@ -96,6 +96,32 @@ TEST_F(Eavesdropping, ACaptureShowsTheDataOnlyIfEncryptionIsOff) {
   }
 }
 
+TEST_F(Eavesdropping, AlteredBytesRestartTheJobAndChangeNoBit) {
+  write_training_job(folder_);
+  const auto train = [&](const std::string& output) {
+    const Words job{"--set", "launch.ports=4100-4199", "--set", "max_restarts=1",
+                    "--set", "train.steps=50",         "--set", "output=" + output};
+    return read_result(run_process(launch(job), here()), folder_ / output);
+  };
+  for (const int servers : {0, 1}) {
+    write_nodes(servers);
+    const JobResult expected = train("calm");
+    // The thirtieth long packet for a rank's port is changed. A veth pair does not verify checksums.
+    const Sandbox& caller = servers == 0 ? far_ : near_;
+    if (caller
+            .try_to_run("nft 'add table tamper; add chain tamper out {type filter hook output priority 0;}'")
+            .status != 0)
+      GTEST_SKIP() << "this kernel has no nftables";
+    caller.run(
+        "nft 'add rule tamper out tcp dport 4100-4199 meta length > 500 numgen inc mod 1000000 == 30 "
+        "@th,800,32 set 0x55555555'");
+    const JobResult result = train("altered");
+    EXPECT_THAT(result.process.err, AllOf(HasSubstr("altered on the way"), HasSubstr("Restart 1")))
+        << servers;
+    EXPECT_TRUE(identical(result, expected)) << servers;
+  }
+}
+
 TEST_F(Eavesdropping, AThousandStrayConnectionsChangeNoBit) {
   write_training_job(folder_);
   write_nodes(1);
