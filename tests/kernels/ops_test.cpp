@@ -53,7 +53,9 @@ TEST(Workspace, AttentionOverALongTextTakesLittleWorkspace) {
                         {{"heads", kHeads}, {"kv_heads", kHeads}, {"packed", 1}, {"causal", 1}},
                         {qkv, opaque_spec<BatchState>(), y, y, {DType::f32, {1, kHeads, kLength}}},
                         {qkv}};
-  EXPECT_LE(device->make_kernel(spec)->workspace_bytes(), 8 * y.bytes());
+  // The scores alone would be 512 times y. The CPU's kernels, under a test back end, widen all operands to
+  // fp32, which takes 16 times y.
+  EXPECT_LE(device->make_kernel(spec)->workspace_bytes(), 32 * y.bytes());
 }
 
 TEST(Harness, SeesOneWrongElement) {
