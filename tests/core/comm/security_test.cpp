@@ -25,7 +25,7 @@ class Intercepting final : public Store {
 
   void set(const std::string& key, const std::string& value) override { store_.set(key, value); }
   std::string get(const std::string& key, int writer, std::chrono::milliseconds timeout) override {
-    const std::string value = store_.get(key, writer, timeout);
+    std::string value = store_.get(key, writer, timeout);
     if (key != "comm/world/tcp/0") return value;
     return change_(value.substr(0, kKeyBytes), Endpoint(value.substr(kKeyBytes)));
   }
