@@ -4,19 +4,10 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <string>
+
+#include "core/base/cores.h"
 
 namespace trainrun {
-namespace {
-
-std::string first_line_of(const std::filesystem::path& file) {
-  std::string line;
-  std::getline(std::ifstream(file), line);
-  return line;
-}
-
-}  // namespace
 
 // The same folder lists Ethernet cards that can do RDMA, whose networks are like any other.
 bool has_infiniband() {
@@ -28,8 +19,8 @@ bool has_infiniband() {
   std::error_code absent;
   for (const auto& card : std::filesystem::directory_iterator("/sys/class/infiniband", absent)) {
     for (const auto& port : std::filesystem::directory_iterator(card.path() / "ports", absent)) {
-      if (first_line_of(port.path() / "link_layer") == "InfiniBand" &&
-          first_line_of(port.path() / "state").ends_with(" ACTIVE"))
+      if (read_setting(port.path() / "link_layer") == "InfiniBand\n" &&
+          read_setting(port.path() / "state").ends_with(" ACTIVE\n"))
         return true;
     }
   }
