@@ -8,6 +8,7 @@
 #include "cli/system/files.h"
 #include "cli/system/process.h"
 #include "core/checkpoint/stored_job.h"
+#include "core/job/config_scalars.h"
 #include "core/job/duration.h"
 #include "core/job/hostfile.h"
 #include "core/job/path_variables.h"
@@ -127,16 +128,12 @@ void select_ranks(const Config& nodes, const JobOptions& options) {
 }
 
 // `shipped` has each path by the way in which a stored job spells it.
-void mark_as_shipped(const Config& value, const std::map<std::string, std::string>& shipped) {
-  if (value.is_scalar()) {
+void mark_as_shipped(const Config& section, const std::map<std::string, std::string>& shipped) {
+  for (const Config& value : scalars_in(section)) {
     const auto found = shipped.find(value.text());
-    if (found == shipped.end()) return;
+    if (found == shipped.end()) continue;
     value.set_text(found->second);
     value.treat_as_relative(found->second);
-  } else if (value.is_list()) {
-    for (const Config& item : value.items()) mark_as_shipped(item, shipped);
-  } else {
-    for (const std::string& key : value.keys()) mark_as_shipped(value[key], shipped);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/data/stored_runs.h"
 #include "core/io/file_pattern.h"
+#include "core/job/config_scalars.h"
 #include "core/models/rules.h"
 
 namespace trainrun {
@@ -87,15 +88,10 @@ std::optional<FolderMove> find_move(const PathSet& missing, const PathCensus& da
 }  // namespace
 
 std::vector<Config> absolute_paths_in(const Config& value) {
-  if (value.is_scalar()) return value.text().starts_with('/') ? std::vector{value} : std::vector<Config>{};
-  std::vector<Config> parts;
-  if (value.is_list()) {
-    parts = value.items();
-  } else {
-    for (const std::string& key : value.keys()) parts.push_back(value[key]);
-  }
   std::vector<Config> paths;
-  for (const Config& part : parts) std::ranges::move(absolute_paths_in(part), std::back_inserter(paths));
+  for (const Config& scalar : scalars_in(value)) {
+    if (scalar.text().starts_with('/')) paths.push_back(scalar);
+  }
   return paths;
 }
 

@@ -8,27 +8,20 @@
 #include "core/data/stored_runs.h"
 #include "core/io/file_pattern.h"
 #include "core/io/json.h"
+#include "core/job/config_scalars.h"
 
 namespace trainrun {
 namespace {
 
 namespace fs = std::filesystem;
 
-void list_files(const Config& value, std::vector<fs::path>& files) {
-  if (value.is_scalar()) {
-    files.push_back(value.path());
-  } else if (value.is_list()) {
-    for (const Config& item : value.items()) list_files(item, files);
-  } else {
-    for (const std::string& key : value.keys()) list_files(value[key], files);
-  }
-}
-
 bool name_the_same_files(const Config& a, const Config& b) {
-  std::vector<fs::path> first, second;
-  list_files(a, first);
-  list_files(b, second);
-  return std::ranges::is_permutation(first, second);
+  const auto paths_in = [](const Config& files) {
+    std::vector<fs::path> paths;
+    for (const Config& file : scalars_in(files)) paths.push_back(file.path());
+    return paths;
+  };
+  return std::ranges::is_permutation(paths_in(a), paths_in(b));
 }
 
 // Weights that were trained on one draw of the samples must not be evaluated on another.

@@ -14,6 +14,7 @@
 #include "core/io/file_pattern.h"
 #include "core/io/npy.h"
 #include "core/io/privacy.h"
+#include "core/job/config_scalars.h"
 
 namespace trainrun {
 namespace {
@@ -38,16 +39,12 @@ bool names_file(const fs::path& input, const fs::path& file) {
 
 // A node's own files are named as that node saw them, and no record says from which folder.
 void refuse_to_replace_own_data(const Config& files, const fs::path& output) {
-  if (files.is_list()) {
-    for (const Config& item : files.items()) refuse_to_replace_own_data(item, output);
-  } else if (!files.is_scalar()) {
-    for (const std::string& key : files.keys()) refuse_to_replace_own_data(files[key], output);
-  } else {
+  for (const Config& file : scalars_in(files)) {
     for (fs::path folder = fs::absolute(output); folder.has_relative_path();) {
       folder = folder.parent_path();
-      if (!names_file(folder / files.text(), output)) continue;
+      if (!names_file(folder / file.text(), output)) continue;
       throw InputError("{}: is one of the run's own inputs ({}). Name another file for the output.",
-                       output.string(), files.where());
+                       output.string(), file.where());
     }
   }
 }

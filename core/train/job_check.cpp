@@ -4,6 +4,7 @@
 
 #include "core/checkpoint/settings.h"
 #include "core/data/stored_runs.h"
+#include "core/job/config_scalars.h"
 #include "core/models/rules.h"
 #include "core/runtime/backends.h"
 #include "core/train/remarks.h"
@@ -14,13 +15,7 @@ namespace trainrun {
 namespace {
 
 void note_as_inputs(const Config& files) {
-  if (files.is_scalar()) {
-    files.path();
-  } else if (files.is_list()) {
-    for (const Config& item : files.items()) note_as_inputs(item);
-  } else {
-    for (const std::string& key : files.keys()) note_as_inputs(files[key]);
-  }
+  for (const Config& file : scalars_in(files)) file.path();
 }
 
 }  // namespace
