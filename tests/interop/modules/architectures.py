@@ -104,6 +104,14 @@ def small_resnet(models):
     return models.ResNet(models.resnet.BasicBlock, [1, 1, 1, 1], num_classes=CLASSES)
 
 
+def smooth_resnext(models):
+    """With its ReLUs, a change in the inputs' last bit moves PyTorch's own result by ten times the tolerance."""
+    model = models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1], CLASSES, groups=4, width_per_group=4)
+    for module in [each for each in model.modules() if hasattr(each, "relu")]:
+        module.relu = nn.SiLU()
+    return model
+
+
 def small_mobilenet_v3(models):
     block = models.mobilenetv3.InvertedResidualConfig
     blocks = [block(16, 3, 16, 16, True, "RE", 2, 1, 1), block(16, 5, 48, 16, True, "HS", 1, 1, 1)]
@@ -167,11 +175,7 @@ def padded():
 
 ARCHITECTURES = {
     "resnet": vision(small_resnet, 48, lr=1e-4, evaluates=True),
-    "resnext": vision(
-        lambda m: m.ResNet(m.resnet.Bottleneck, [1, 1, 1, 1], CLASSES, groups=4, width_per_group=4),
-        48,
-        lr=1e-4,
-    ),
+    "resnext": vision(smooth_resnext, 48, lr=1e-4),
     "mobilenet_v2": vision(lambda m: m.MobileNetV2(CLASSES, 0.25, [[1, 16, 1, 1], [6, 24, 2, 2]])),
     "mobilenet_v3": vision(small_mobilenet_v3),
     "efficientnet": vision(small_efficientnet),
