@@ -1,9 +1,11 @@
 #include "cli/launch/checkpoint_keeper.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
 #include "cli/launch/replicas.h"
+#include "cli/runs/recorded_metrics.h"
 #include "cli/system/console.h"
 #include "cli/system/files.h"
 #include "core/checkpoint/link.h"
@@ -62,6 +64,17 @@ CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
   return result;
 }
 
+void CheckpointKeeper::note_join(int rank) {
+  if (rank >= saving_workers_) return;
+  relayed_.erase(rank);
+  for (auto& [step, gathering] : gathering_) gathering.parts.erase(rank);
+  if (answers_awaited_ > 0) {
+    tell(rank, pack(Hold{}));
+  } else if (awaits_save_ || stopping_) {
+    ask_for_step();
+  }
+}
+
 bool CheckpointKeeper::handle(int rank, const Frame& frame) {
   if (frame.type == Held::kType) {
     hear_step(unpack<Held>(frame).step);
@@ -115,8 +128,11 @@ void CheckpointKeeper::tell_workers(const Frame& frame) const {
 
 void CheckpointKeeper::ask_for_step() {
   next_save_ = Clock::now() + kForever;
+  awaits_save_ = true;
   if (answers_awaited_ > 0) return;
   answers_awaited_ = saving_workers_;
+  // A worker that was started again counts its steps anew.
+  latest_answer_ = 0;
   tell_workers(pack(Hold{}));
 }
 
@@ -134,9 +150,37 @@ void CheckpointKeeper::gather(int rank, const ShardDone& done) {
   if (!failure.empty()) gathering.failure = failure;
   if (std::ssize(gathering.parts) == saving_workers_ + job_.topology.servers())
     conclude(step, std::move(gathering_.extract(step).mapped()));
+  last_delivered_[rank] = step;
+  abandon_overtaken_saves();
+}
+
+// Rank 0 was killed during such a save. The servers that took part start no other until they hear of its end.
+void CheckpointKeeper::abandon_overtaken_saves() {
+  std::erase_if(gathering_, [this](const auto& entry) {
+    const std::int64_t step = entry.first;
+    const std::map<int, Manifest>& parts = entry.second.parts;
+    const auto has_skipped_it = [&](const auto& last) {
+      return last.second > step && !parts.contains(last.first);
+    };
+    if (std::ranges::none_of(last_delivered_, has_skipped_it)) return false;
+    remove_unfinished(step);
+    for (const auto& [rank, part] : parts) tell(rank, conclusion());
+    return true;
+  });
+}
+
+void CheckpointKeeper::remove_unfinished(std::int64_t step) const {
+  std::error_code ignored;
+  fs::remove_all(unfinished_checkpoint(output_.checkpoints().path(), step), ignored);
+}
+
+// If somebody has removed the frozen weights, the ranks send them again.
+Frame CheckpointKeeper::conclusion() const {
+  return pack(SaveConcluded{!frozen_shards_.empty() && output_.checkpoints().has_frozen(frozen_shards_)});
 }
 
 void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
+  awaits_save_ = false;
   set_timer();
   std::map<int, SavedShard> frozen;
   for (auto& [rank, part] : gathering.parts) {
@@ -152,7 +196,7 @@ void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
   try {
     if (!gathering.failure.empty()) throw std::runtime_error(gathering.failure);
     // Rank 0's reports up to this step came before its shard.
-    flush_to_disk(output_.path() / "metrics.jsonl");
+    flush_to_disk(output_.path() / kMetricsFile);
     if (!retention_) retention_.emplace(folder, job_.checkpoint);
     if (!frozen.empty()) frozen_shards_ = folder.install_frozen(step, frozen);
     manifest.frozen_shards = frozen_shards_;
@@ -162,17 +206,15 @@ void CheckpointKeeper::conclude(std::int64_t step, Gathering gathering) {
     folder.remove_unused_frozen(manifest);
     copy_.begin(folder.of_step(step), manifest);
   } catch (const std::runtime_error& error) {
-    std::error_code ignored;
-    fs::remove_all(unfinished_checkpoint(output_.checkpoints().path(), step), ignored);
+    remove_unfinished(step);
     console::warning(
         fmt::format("cannot save step {} on {}: {} {}", step, describe_this_machine().hostname, error.what(),
                     saved_step_ > 0 ? fmt::format("The checkpoint of step {} stays.", saved_step_)
                                     : "There is no checkpoint yet."));
   }
   behind_ = saved_step_ != step;
-  // If somebody has removed them, the ranks send them again.
-  const SaveConcluded conclusion{!frozen_shards_.empty() && folder.has_frozen(frozen_shards_)};
-  for (int rank = 0; rank < std::ssize(ranks_); ++rank) tell(rank, pack(conclusion));
+  const Frame concluded = conclusion();
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) tell(rank, concluded);
 }
 
 void CheckpointKeeper::serve(int rank, const StateRequest& request) {

@@ -23,6 +23,8 @@ class CheckpointKeeper {
   ~CheckpointKeeper();
 
   CheckpointAssignment assignment(int rank) const;
+  // The rank has its assignment. It has dropped what it was told before, and may follow one that was killed.
+  void note_join(int rank);
   // False if the frame is not about checkpoints.
   bool handle(int rank, const Frame& frame);
   // Training has begun, so there is something to save.
@@ -52,6 +54,9 @@ class CheckpointKeeper {
   void hear_step(std::int64_t step);
   void gather(int rank, const ShardDone& done);
   void conclude(std::int64_t step, Gathering gathering);
+  void abandon_overtaken_saves();
+  void remove_unfinished(std::int64_t step) const;
+  Frame conclusion() const;
   void serve(int rank, const StateRequest& request);
   void set_timer();
 
@@ -69,11 +74,15 @@ class CheckpointKeeper {
   int saving_workers_;
   bool begun_ = false;
   bool stopping_ = false;
+  // From asking for a step until a save is concluded.
+  bool awaits_save_ = false;
   int answers_awaited_ = 0;
   std::int64_t latest_answer_ = 0;
   Clock::time_point next_save_ = Clock::now() + kForever;
   std::map<int, ShardFile> relayed_;
   std::map<std::int64_t, Gathering> gathering_;
+  // By rank. Each delivers its shards in the order of their steps.
+  std::map<int, std::int64_t> last_delivered_;
   // Those of the newest checkpoint, which serve for the next too.
   std::vector<SavedShard> frozen_shards_;
   std::int64_t saved_step_ = 0;

@@ -65,6 +65,7 @@ void Coordinator::handle(int rank, const Frame& frame) {
   if (frame.type == Join::kType) {
     replicas_.note_join(ranks_[rank]);
     admit(rank, unpack<Join>(frame));
+    checkpoints_.note_join(rank);
   } else if (frame.type == StoreEntry::kType) {
     StoreEntry entry = unpack<StoreEntry>(frame);
     for (auto [waiter, end] = waiting_.equal_range(entry.key); waiter != end; ++waiter)

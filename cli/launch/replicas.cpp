@@ -7,14 +7,15 @@ namespace trainrun {
 Replicas::Replicas(const Job& job)
     : are_asynchronous_(job.trains() && is_asynchronous(job.config, job.topology)),
       size_(are_asynchronous_ ? workers_in_a_step(job.config, job.topology) : job.topology.workers()),
-      stops_early_(are_asynchronous_ && job.config["train"]["early_stop"].present()) {}
+      tracks_best_(are_asynchronous_ &&
+                   (job.config["train"]["early_stop"].present() || job.checkpoint.keep_best)) {}
 
 int Replicas::replacements_of(const PlacedRank& place) const {
   constexpr int kReplacements = 3;
   if (!are_asynchronous_ || place.is_server) return 0;
-  // A new first replica would not have the best weights, which only a checkpoint brings back. One of several
-  // workers may also have been in the middle of agreeing on a save.
-  return is_dispensable(place) || (size_ == 1 && !stops_early_) ? kReplacements : 0;
+  // A new first replica would not know the best evaluation or have its weights, which only a checkpoint
+  // brings back. One of several workers may also have been in the middle of agreeing on a save.
+  return is_dispensable(place) || (size_ == 1 && !tracks_best_) ? kReplacements : 0;
 }
 
 void Replicas::note_join(const PlacedRank& place) {

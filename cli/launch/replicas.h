@@ -34,7 +34,7 @@ class Replicas {
  private:
   bool are_asynchronous_;
   int size_;
-  bool stops_early_;
+  bool tracks_best_;
   // Only of the ranks that restart with their peers. A process that has yet to join has met none of them.
   std::set<int> joined_, outdated_;
 };
