@@ -87,6 +87,8 @@ Key table_format() {
        text("missing", "The cells that count as empty, such as NA.").or_list(),
        choice("decimal", {"point", "comma"}, "What stands before the decimals of a number.")
            .by_default("point"),
+       flag("formatted_numbers",
+            "Whether numbers may have thousands marks, a currency sign or a percent sign."),
        integer("max_bad_rows", {0, 1e6}, "How many bad rows may be left out.").by_default("0"),
        integer("shuffle_mib", kSize, "The size in MiB above which a table is shuffled by blocks.")
            .by_default("1024"),

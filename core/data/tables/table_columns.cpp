@@ -1,9 +1,6 @@
 #include "core/data/tables/table_columns.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
-#include <limits>
 #include <set>
 #include <unordered_map>
 
@@ -93,6 +90,9 @@ TableColumns::TableColumns(const Config& section, Field::Kind labels) {
   all_names = read_names(section["columns"]);
   if (follows_first_revision(section)) cells_per_number = 1;
   decimal_comma = section["decimal"].choice_or("point", {"point", "comma"}) == "comma";
+  // Left absent, it is no part of what a checkpoint compares.
+  const Config formatted = section["formatted_numbers"];
+  has_formatted_numbers = formatted.present() && formatted.flag_or(false);
   max_bad_rows = section["max_bad_rows"].integer_or(0, {0, 1e6});
   for (const Config& item : section["missing"].items()) missing.insert(cell_text(item));
   for (const Config& item : section["positive"].items()) positive.push_back(label_spelling(cell_text(item)));
@@ -155,9 +155,14 @@ std::size_t TableColumns::row_width() const {
 
 bool TableColumns::is_missing(std::string_view cell) const { return cell.empty() || missing.contains(cell); }
 
+std::optional<double> TableColumns::number_in(std::string_view cell) const {
+  return (has_formatted_numbers ? parse_formatted_number : parse_number)(cell, decimal_comma);
+}
+
 std::string TableColumns::recipe() const {
   std::string text = fmt::format("{} {} {} {} ", static_cast<int>(label_kind), decimal_comma, max_bad_rows,
                                  cells_per_number);
+  if (has_formatted_numbers) text += "formatted ";
   for (const Categorical& column : categorical) text += column.buckets > 0 ? 'h' : 'v';
   for (const Numeric& column : numeric) text += column.log1p ? 'l' : 'n';
   for (const std::vector<std::string>& list : std::initializer_list<std::vector<std::string>>{
@@ -169,28 +174,6 @@ std::string TableColumns::recipe() const {
 }
 
 bool is_same_name(std::string_view a, std::string_view b) { return a == b || to_lower(a) == to_lower(b); }
-
-std::optional<double> parse_number(std::string_view cell, bool decimal_comma) {
-  if (decimal_comma) {
-    if (cell.find('.') != std::string_view::npos) return std::nullopt;
-    std::string with_point(cell);
-    std::ranges::replace(with_point, ',', '.');
-    return parse_number(with_point);
-  }
-  if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
-  const bool fits = std::abs(value) <= std::numeric_limits<float>::max();
-  return error == std::errc() && end == cell.data() + cell.size() && fits ? std::optional(value)
-                                                                          : std::nullopt;
-}
-
-std::string label_spelling(std::string_view cell, bool decimal_comma) {
-  const std::size_t point = cell.find(decimal_comma ? ',' : '.');
-  const bool has_zero_fraction = point != std::string_view::npos && point > 0 && point + 1 < cell.size() &&
-                                 cell.find_first_not_of('0', point + 1) == std::string_view::npos;
-  return std::string(has_zero_fraction && parse_number(cell, decimal_comma) ? cell.substr(0, point) : cell);
-}
 
 std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t kLongest = 60;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/data/dataset.h"
+#include "core/data/tables/table_numbers.h"
 
 namespace trainrun {
 
@@ -32,6 +33,7 @@ struct TableColumns {
   // The cells of a parsed row.
   std::size_t row_width() const;
   bool is_missing(std::string_view cell) const;
+  std::optional<double> number_in(std::string_view cell) const;
   // Everything on which the parsed cells depend.
   std::string recipe() const;
 
@@ -48,6 +50,7 @@ struct TableColumns {
   std::vector<std::string> all_names;
   std::set<std::string, std::less<>> missing;
   bool decimal_comma = false;
+  bool has_formatted_numbers = false;
   std::int64_t max_bad_rows = 0;
   // A number takes two cells as a double, which keeps the digits of a timestamp, or one as a float.
   std::size_t cells_per_number = 2;
@@ -56,10 +59,6 @@ struct TableColumns {
 // Column names are the same in any letter case.
 bool is_same_name(std::string_view a, std::string_view b);
 
-// A finite number that fills the cell.
-std::optional<double> parse_number(std::string_view cell, bool decimal_comma = false);
-// Whole numbers are spelt one way, so that 1.0 is the label 1.
-std::string label_spelling(std::string_view cell, bool decimal_comma = false);
 // A cell as messages show it.
 std::string quoted_cell(std::string_view cell);
 

@@ -128,13 +128,17 @@ class TableParser {
   }
 
   Fault not_a_number(std::size_t column, std::string_view advice) const {
+    const bool is_formatted = parse_formatted_number(cell(column), columns_.decimal_comma).has_value();
     if (parse_number(cell(column), !columns_.decimal_comma)) {
       advice = columns_.decimal_comma
                    ? "With 'data.decimal: comma', a number has no point."
                    : "If the comma is a decimal mark, set 'data.decimal: comma'; else remove it.";
     }
     return {header_.positions[column],
-            fmt::format("{} is not a number. {}", quoted_cell(cell(column)), advice)};
+            fmt::format("{} is not a number. {}{}", quoted_cell(cell(column)), advice,
+                        is_formatted ? " To read thousands marks, currency signs and percentages, set "
+                                       "'data.formatted_numbers: true'."
+                                     : "")};
   }
 
   std::optional<Fault> read_numbers() {
@@ -143,7 +147,7 @@ class TableParser {
     for (const TableColumns::Numeric& numeric : columns_.numeric) {
       const std::optional<double> value = columns_.is_missing(cell(column))
                                               ? std::numeric_limits<double>::quiet_NaN()
-                                              : parse_number(cell(column), columns_.decimal_comma);
+                                              : columns_.number_in(cell(column));
       if (!value)
         return not_a_number(column, "Correct it, or if it stands for no value, list it in 'data.missing'.");
       const double stored = numeric.log1p ? std::copysign(std::log1p(std::abs(*value)), *value) : *value;
@@ -164,7 +168,7 @@ class TableParser {
     if (columns_.is_missing(cell(column))) return Fault{position, "the row has no label."};
     if (columns_.label_kind == LabelKind::name) return read_label_name(column);
 
-    const std::optional<double> value = parse_number(cell(column), columns_.decimal_comma);
+    const std::optional<double> value = columns_.number_in(cell(column));
     if (columns_.label_kind == LabelKind::probability && !(value && *value >= 0 && *value <= 1)) {
       return Fault{position,
                    fmt::format("the label {} is not a number from 0 to 1. Name the label of the positive "

@@ -120,6 +120,9 @@ TEST_F(CsvData, ABadRowIsNamedByFileLineAndColumn) {
   const std::string top = "age,job,pay\n10,\"two\nlines\",low\n\n";
   const std::pair<std::string, std::string> cases[] = {
       {"ten,cook,low", "column 1 ('age'): 'ten' is not a number"},
+      {"$5,cook,low",
+       "column 1 ('age'): '$5' is not a number. Correct it, or if it stands for no value, list it in "
+       "'data.missing'. To read thousands marks"},
       {"NaN,cook,low", "column 1 ('age'): 'NaN' is not a number"},
       {"1e39,cook,low", "column 1 ('age'): '1e39' is not a number"},
       {"\"1,5\",cook,low", "column 1 ('age'): '1,5' is not a number. If the comma is a decimal mark"},
