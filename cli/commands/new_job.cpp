@@ -46,18 +46,20 @@ int new_job_command(const Arguments& arguments) {
   std::string data;
   std::string output = "job.yml";
   std::string label;
+  std::vector<std::string> ignored;
   Options options("trainrun new-job", "Looks at your data, and writes a short job that trains on it.");
   options.add("DATA", "PATH", data, "A file of data, or a folder");
   options.require();
   options.add("-o,--output", "FILE", output, "The new job file (job.yml)");
   options.add("--label", "NAME", label, "The column or field to predict, in place of a guess");
+  options.add("--ignore", "NAME", ignored, "A column or field to leave out; repeatable");
   if (!options.parse(arguments)) return 0;
   std::error_code absent;
   if (fs::exists(fs::symlink_status(output, absent))) refuse_to_replace(output);
   if (output.empty() || !fs::is_directory(fs::absolute(output).parent_path(), absent))
     throw InputError("--output: '{}' is not in a folder that exists. Make the folder first.", output);
 
-  const GuessedJob job = guess_job({data, output, label});
+  const GuessedJob job = guess_job({data, output, label, ignored});
   // The job names the data's columns and classes.
   keep_as_private_as({fs::absolute(data)}, output);
   write_new_file(output, job.yaml);

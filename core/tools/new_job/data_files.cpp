@@ -134,12 +134,12 @@ DataFiles files_for_one(const fs::path& file) {
   return files;
 }
 
-bool holds_images(const fs::path& folder) {
+bool is_folder_of_images(const fs::directory_entry& folder) {
   constexpr int kMostEntries = 1000;
   int entries = 0;
   std::error_code unreadable;
   for (fs::recursive_directory_iterator
-           entry(folder, fs::directory_options::follow_directory_symlink, unreadable),
+           entry(folder.path(), fs::directory_options::follow_directory_symlink, unreadable),
        end;
        !unreadable && entry != end && ++entries < kMostEntries; entry.increment(unreadable)) {
     if (kind_by_name(entry->path()) == DataKind::images) return true;
@@ -152,16 +152,17 @@ DataFiles files_in_folder(const fs::path& folder) {
   Paths data_files;
   for (const fs::directory_entry& entry : visible_entries(folder)) {
     if (is_data_file(entry)) data_files.push_back(entry.path());
-    if (std::error_code broken_link; entry.is_directory(broken_link) && holds_images(entry.path()))
-      image_folders.push_back(entry.path());
+    if (is_folder_of_images(entry)) image_folders.push_back(entry.path());
   }
   DataFiles parts = split_by_names(DataKind::images, image_folders);
-  // A class may be called "train" too, but then it holds the images itself.
-  if (parts.train.size() == 1 && has_word(parts.train[0].filename().string(), {"train", "training"}) &&
-      std::ranges::none_of(visible_entries(parts.train[0]), [](const fs::directory_entry& entry) {
-        return kind_by_name(entry.path()) == DataKind::images;
-      }))
-    return parts;
+  if (parts.train.size() == 1 && has_word(parts.train[0].filename().string(), {"train", "training"})) {
+    if (std::ranges::any_of(visible_entries(parts.train[0]), is_folder_of_images)) return parts;
+    // A class may be called "train" too, but then the others are not called "test".
+    if (!parts.eval.empty()) {
+      throw InputError("{}: its images have no classes. Move them into a subfolder for each class.",
+                       parts.train[0].string());
+    }
+  }
   if (image_folders.size() > 1) return {DataKind::images, {folder}};
 
   std::map<DataKind, Paths> by_kind;
@@ -197,12 +198,15 @@ void DataFiles::pass_over_eval() {
 
 bool has_word(std::string_view name, std::initializer_list<std::string_view> words) {
   const std::string lower = lower_ascii(name);
-  const auto is_letter_at = [&](std::size_t at) {
-    return at < lower.size() && std::isalpha(static_cast<unsigned char>(lower[at])) != 0;
+  const auto is_between_words = [&](std::size_t at) {
+    if (at == 0 || at == name.size()) return true;
+    const unsigned char before = name[at - 1], after = name[at];
+    return std::isalpha(before) == 0 || std::isalpha(after) == 0 ||
+           (std::islower(before) != 0 && std::isupper(after) != 0);
   };
   return std::ranges::any_of(words, [&](std::string_view word) {
     for (std::size_t at = 0; (at = lower.find(word, at)) != std::string::npos; ++at) {
-      if ((at == 0 || !is_letter_at(at - 1)) && !is_letter_at(at + word.size())) return true;
+      if (is_between_words(at) && is_between_words(at + word.size())) return true;
     }
     return false;
   });

@@ -27,7 +27,8 @@ struct DataFiles {
 // them.
 DataFiles find_data_files(const std::filesystem::path& data);
 
-// Whether one of `words` stands in `name` between punctuation or digits, in any letter case.
+// Whether one of `words` stands in `name` between punctuation or digits, or as in TrainSet, in any
+// letter case.
 bool has_word(std::string_view name, std::initializer_list<std::string_view> words);
 bool is_named_for_evaluation(std::string_view name);
 

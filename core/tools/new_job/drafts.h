@@ -11,11 +11,8 @@ void draft_for_arrays(JobDraft& draft, const DataFiles& files);
 void draft_for_images(JobDraft& draft, const DataFiles& files);
 void draft_for_running_text(JobDraft& draft, const DataFiles& files);
 // Tables and JSON, which may hold numbers and categories, labelled texts, conversations or documents.
-void draft_for_records(JobDraft& draft, const DataFiles& files, const std::string& label);
+void draft_for_records(JobDraft& draft, const DataFiles& files, const JobRequest& request);
 void draft_for_table(JobDraft& draft, DataFiles files, const RecordSurvey& survey, const ColumnSurvey& label);
-
-// Whether a model of the table could learn from the column: it changes, and does not only name its row.
-bool is_usable_feature(const RecordSurvey& survey, const ColumnSurvey& column);
 
 // What a network that is trained from scratch must give.
 struct Prediction {

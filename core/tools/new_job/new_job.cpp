@@ -9,10 +9,10 @@ GuessedJob guess_job(const JobRequest& request) {
   const DataFiles files = find_data_files(request.data);
   JobDraft draft(request);
   if (files.kind == DataKind::table || files.kind == DataKind::json) {
-    draft_for_records(draft, files, request.label);
-  } else if (!request.label.empty()) {
-    throw InputError("{}: has no columns or fields, so --label has nothing to name. Leave it out.",
-                     request.data.string());
+    draft_for_records(draft, files, request);
+  } else if (!request.label.empty() || !request.ignored.empty()) {
+    throw InputError("{}: has no columns or fields, so {} has nothing to name. Leave it out.",
+                     request.data.string(), request.label.empty() ? "--ignore" : "--label");
   } else if (files.kind == DataKind::images) {
     draft_for_images(draft, files);
   } else if (files.kind == DataKind::text) {

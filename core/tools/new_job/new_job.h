@@ -16,6 +16,8 @@ struct JobRequest {
   std::filesystem::path job_file;
   // The column or field to predict. It is guessed if this is empty.
   std::string label;
+  // Columns or fields that the job is not to use.
+  std::vector<std::string> ignored = {};
 };
 
 struct GuessedJob {

@@ -8,6 +8,7 @@
 #include "core/io/text_reader.h"
 #include "core/io/unicode.h"
 #include "core/tools/new_job/drafts.h"
+#include "core/tools/new_job/table_features.h"
 
 namespace trainrun {
 namespace {
@@ -29,14 +30,21 @@ const ColumnSurvey* label_by_name(const RecordSurvey& survey) {
                               "intent", "sentiment"});
 }
 
+// The test set of a competition has every column but the answer.
+const ColumnSurvey* label_by_absence(const RecordSurvey& survey, const DataFiles& files) {
+  const std::vector<std::string> lacking = survey.columns_lacking_in(files.eval);
+  return lacking.size() == 1 ? survey.find(lacking[0]) : nullptr;
+}
+
 // The last column that could be predicted at all.
 const ColumnSurvey* label_by_place(const RecordSurvey& survey) {
   const auto found =
       std::find_if(survey.columns.rbegin(), survey.columns.rend(), [&](const ColumnSurvey& column) {
-        const bool varies_too_much = !column.is_numeric(survey.has_decimal_comma) &&
-                                     (column.is_nearly_unique() || column.is_free_text());
+        const bool varies_too_much =
+            !column.is_numeric() && (column.is_nearly_unique() || column.is_free_text());
         return column.different.size() > 1 && !column.holds_lists && !varies_too_much &&
-               !has_word(column.name, {"id"}) && 2 * column.filled > survey.records;
+               !has_word(column.name, {"id"}) && 2 * column.dates < column.filled &&
+               2 * column.filled > survey.records;
       });
   return found == survey.columns.rend() ? nullptr : &*found;
 }
@@ -47,23 +55,30 @@ std::vector<std::string> column_names(const RecordSurvey& survey) {
   return names;
 }
 
+const ColumnSurvey& column_named(const std::string& name, const RecordSurvey& survey,
+                                 const std::string& source) {
+  if (const ColumnSurvey* column = survey.find(to_nfc(name))) return *column;
+  const std::vector<std::string> names = column_names(survey);
+  throw InputError("{}: has no column or field '{}'. {}", source, name,
+                   suggest(name, {names.begin(), names.end()}));
+}
+
 std::vector<const ColumnSurvey*> text_columns(const RecordSurvey& survey, const ColumnSurvey* label) {
   const ColumnSurvey* named =
       first_named(survey, {"text", "sentence", "review", "message", "tweet", "comment", "content", "body"});
   std::vector<const ColumnSurvey*> texts;
   for (const ColumnSurvey& column : survey.columns) {
-    if (&column == label || column.is_numeric(survey.has_decimal_comma)) continue;
-    // A person's name or an address is a few words too, but in a table with much else.
-    const bool is_prose =
-        column.is_free_text() && (survey.columns.size() <= 3 || column.words >= 8 * column.filled);
-    if (!is_prose && &column != named) continue;
+    if (&column == label || column.is_numeric()) continue;
+    if (!column.is_free_text() && &column != named) continue;
     // A classifier of texts sees nothing else, so a remark in a few rows must not displace the other columns.
     const bool has_alternatives =
         survey.is_table && std::ranges::any_of(survey.columns, [&](const ColumnSurvey& other) {
-          return &other != &column && &other != label && !other.is_free_text() &&
-                 is_usable_feature(survey, other);
+          return &other != &column && &other != label && !other.is_free_text() && is_usable_feature(other);
         });
-    if (!has_alternatives || (column.is_free_text() && 2 * column.filled > survey.records))
+    // A person's name or an address is a few words too.
+    const bool is_prose = &column == named || column.words >= 8 * column.filled ||
+                          (!has_alternatives && survey.columns.size() <= 3);
+    if (is_prose && (!has_alternatives || (column.is_free_text() && 2 * column.filled > survey.records)))
       texts.push_back(&column);
   }
   return texts;
@@ -79,6 +94,10 @@ bool has_preferences(const RecordSurvey& survey) {
 }
 
 bool has_conversations(const RecordSurvey& survey) {
+  // If the first one has a fault, training names it.
+  for (const char* name : {"messages", "conversations"}) {
+    if (const ColumnSurvey* turns = survey.find(name); turns != nullptr && turns->holds_lists) return true;
+  }
   try {
     return std::ranges::any_of(read_conversation(survey.first_record, {}).messages, &ChatMessage::is_answer);
   } catch (const InputError&) {
@@ -178,7 +197,7 @@ void draft_for_labelled_text(JobDraft& draft, DataFiles files, const RecordSurve
         "label with --label.",
         source, labels.bad_rows, shown(label.name));
   }
-  if (label.fractions > 0 || labels.counts.size() < 2 || labels.counts.size() > kMostGuessedClasses)
+  if (label.numbers.fractions > 0 || labels.counts.size() < 2 || labels.counts.size() > kMostGuessedClasses)
     throw InputError(
         "{}: {} holds no classes, and texts can only be classified. Name another label with --label.", source,
         shown(label.name));
@@ -191,10 +210,12 @@ void draft_for_labelled_text(JobDraft& draft, DataFiles files, const RecordSurve
   draft.set_data("format", survey.is_table ? "csv" : "jsonl",
                  fmt::format("The {} records are texts to classify.", survey.records));
   draft.set_files(files, survey.records);
-  draft.set_data("text", yaml_text(text.name),
-                 fmt::format("{} is taken for the text, and {} for its class, of which there are {}. The "
-                             "model sees nothing else. Name others here if that is wrong.",
-                             shown(text.name), shown(label.name), labels.counts.size()));
+  draft.set_data(
+      "text", yaml_text(text.name),
+      fmt::format("{} is taken for the text, and {} for its class, of which there are {}. The "
+                  "model sees nothing else. Name others here if that is wrong. To learn from other "
+                  "columns instead, run new-job again with `--ignore NAME`.",
+                  shown(text.name), shown(label.name), labels.counts.size()));
   draft.set_data("label", yaml_text(label.name));
   draft.set_pretrained(kTextEncoder, "task: classification",
                        "The model is a small encoder of English, with a new head for the classes.");
@@ -203,14 +224,18 @@ void draft_for_labelled_text(JobDraft& draft, DataFiles files, const RecordSurve
 
 }  // namespace
 
-void draft_for_records(JobDraft& draft, const DataFiles& files, const std::string& label_name) {
-  const RecordSurvey survey(files);
-  const std::vector<std::string> names = column_names(survey);
+void draft_for_records(JobDraft& draft, const DataFiles& files, const JobRequest& request) {
+  RecordSurvey survey(files);
   const std::string source = name_of_files(files.train);
-  const ColumnSurvey* label = label_name.empty() ? label_by_name(survey) : survey.find(to_nfc(label_name));
-  if (label == nullptr && !label_name.empty())
-    throw InputError("{}: has no column or field '{}'. {}", source, label_name,
-                     suggest(label_name, {names.begin(), names.end()}));
+  for (const std::string& name : request.ignored) {
+    const std::ptrdiff_t place = &column_named(name, survey, source) - survey.columns.data();
+    survey.columns.erase(survey.columns.begin() + place);
+  }
+  const std::vector<std::string> names = column_names(survey);
+  const std::string& label_name = request.label;
+  const ColumnSurvey* label =
+      label_name.empty() ? label_by_absence(survey, files) : &column_named(label_name, survey, source);
+  if (label == nullptr) label = label_by_name(survey);
 
   // A table of numbers may have columns called "user" and "response" too.
   const bool has_sentences =
@@ -232,9 +257,8 @@ void draft_for_records(JobDraft& draft, const DataFiles& files, const std::strin
   if (label == nullptr) label = label_by_place(survey);
   const std::vector<const ColumnSurvey*> texts = text_columns(survey, label);
   constexpr std::size_t kMostNumberedTopics = 200;
-  const bool has_quantities = label != nullptr && survey.is_table &&
-                              label->is_numeric(survey.has_decimal_comma) &&
-                              (label->fractions > 0 || label->different.size() > kMostNumberedTopics);
+  const bool has_quantities = label != nullptr && survey.is_table && label->is_numeric() &&
+                              (label->numbers.fractions > 0 || label->different.size() > kMostNumberedTopics);
   if (label != nullptr && !texts.empty() && !has_quantities)
     return draft_for_labelled_text(draft, files, survey, wordiest(texts), *label);
   if (label != nullptr && survey.is_table) return draft_for_table(draft, files, survey, *label);

@@ -1,7 +1,6 @@
 #include "core/tools/new_job/record_survey.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 
 #include "core/base/error.h"
@@ -15,61 +14,22 @@ namespace {
 
 constexpr std::size_t kMostSurveyedColumns = 10'000;
 
-void add_cell(ColumnSurvey& column, const std::string& cell, std::size_t most_different) {
-  constexpr std::size_t kMostOddCells = 8;
-  constexpr std::size_t kLongestOddCell = 20;
-  if (cell.empty()) return;
-  ++column.filled;
-  column.words += 1 + std::ranges::count(cell, ' ');
-  // Scripts without spaces have about one word in six bytes.
-  column.words += std::ranges::count_if(cell, [](unsigned char byte) { return byte >= 0xE0; }) / 2;
-  if (column.different.size() < most_different) {
-    column.different.insert(std::hash<std::string>()(cell));
-    ++column.compared;
+// Inputs and labels are often kept in two files, which must not be taken for two parts of one table.
+void expect_same_columns(const std::vector<std::filesystem::path>& files, const TableLayout& first) {
+  for (const std::filesystem::path& file : files) {
+    const TableLayout own = find_table_layout(file);
+    if (own.names.empty() || (own.has_header && first.has_header
+                                  ? std::ranges::is_permutation(own.names, first.names, is_same_name)
+                                  : own.names.size() == first.names.size()))
+      continue;
+    throw InputError(
+        "{}: has other columns than {}. Name only one of the two, or join them into one table that has both "
+        "the features and the label.",
+        file.string(), files.front().filename().string());
   }
-  const std::optional<double> with_point = parse_number(cell);
-  const std::optional<double> with_comma = parse_number(cell, true);
-  if (!with_point && !with_comma) {
-    if (cell.size() <= kLongestOddCell &&
-        (column.odd_cells.size() < kMostOddCells || column.odd_cells.contains(cell)))
-      ++column.odd_cells[cell];
-    return;
-  }
-  const double value = with_point ? *with_point : *with_comma;
-  const bool is_first = column.numbers[0] + column.numbers[1] == 0;
-  column.numbers[0] += with_point ? 1 : 0;
-  column.numbers[1] += with_comma ? 1 : 0;
-  column.fractions += value != std::trunc(value) ? 1 : 0;
-  column.least = is_first ? value : std::min(column.least, value);
-  column.most = is_first ? value : std::max(column.most, value);
-  column.sum += value;
-  column.squares += value * value;
 }
 
 }  // namespace
-
-bool is_word_for_missing(std::string_view cell) {
-  static const std::set<std::string_view> kWords{"",     "?",   "-",   "NA",   "N/A",  "n/a",
-                                                 "#N/A", "NaN", "nan", "NULL", "null", "None"};
-  return kWords.contains(cell);
-}
-
-// Beside the numbers, it may have the usual words for a gap, and a few other words in a few of its cells.
-bool ColumnSurvey::is_numeric(bool decimal_comma) const {
-  const std::int64_t count = numbers[decimal_comma ? 1 : 0];
-  std::int64_t gaps = 0;
-  std::int64_t others = 0;
-  for (const auto& [cell, times] : odd_cells) (is_word_for_missing(cell) ? gaps : others) += times;
-  return count > 0 && count + gaps + others == filled && 20 * others <= count;
-}
-
-bool ColumnSurvey::is_free_text() const {
-  return !holds_lists && filled > 0 && words >= 3 * filled && 2 * std::ssize(different) > compared;
-}
-
-bool ColumnSurvey::is_nearly_unique() const {
-  return compared >= 10 && 10 * std::ssize(different) > 9 * compared;
-}
 
 void RecordSurvey::for_each_row(const std::filesystem::path& file, const VisitCells& visit,
                                 FileRecord* first) const {
@@ -107,7 +67,10 @@ void RecordSurvey::for_each_row(const std::filesystem::path& file, const VisitCe
 RecordSurvey::RecordSurvey(const DataFiles& files) : is_table(files.kind == DataKind::table) {
   constexpr std::size_t kMostHashes = 4'000'000;
   const std::filesystem::path& first = files.train.front();
-  if (is_table) layout = find_table_layout(first);
+  if (is_table) {
+    layout = find_table_layout(first);
+    expect_same_columns(files.train, layout);
+  }
   std::unordered_map<std::string, std::size_t> places;
   std::vector<std::string> last_names;
   std::vector<std::size_t> last_places;
@@ -129,7 +92,7 @@ RecordSurvey::RecordSurvey(const DataFiles& files) : is_table(files.kind == Data
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < std::min(names.size(), cells.size()); ++i) {
       ColumnSurvey& column = columns[last_places[i]];
-      add_cell(column, cells[i], std::min(kMostHashes / columns.size(), 2 * kMostGuessedClasses));
+      column.add(cells[i], std::min(kMostHashes / columns.size(), 2 * kMostGuessedClasses));
       bytes += std::ssize(cells[i]);
       if (is_table && records == 0) first_record.members.set(names[i], cells[i]);
     }
@@ -142,12 +105,13 @@ RecordSurvey::RecordSurvey(const DataFiles& files) : is_table(files.kind == Data
 
   for (const auto& [name, value] : first_record.members.entries())
     columns[places.at(name.as_text())].holds_lists = value.list() != nullptr || value.dict() != nullptr;
-  std::int64_t commas_ahead = 0;
-  for (const ColumnSurvey& column : columns) commas_ahead += column.numbers[1] - column.numbers[0];
-  has_decimal_comma = is_table && layout.separator != ',' && commas_ahead > 0;
   std::erase_if(columns, [&](const ColumnSurvey& column) {
-    return column.name.empty() || std::ranges::count(layout.names, column.name) > 1;
+    if (column.name.empty() || std::ranges::count(layout.names, column.name) < 2) return column.name.empty();
+    repeated_names.push_back(column.name);
+    return true;
   });
+  has_decimal_comma = is_table && uses_decimal_comma(columns, layout.separator);
+  for (ColumnSurvey& column : columns) column.numbers = column.readings[has_decimal_comma ? 1 : 0];
 }
 
 const ColumnSurvey* RecordSurvey::find(std::string_view name) const {
@@ -173,6 +137,62 @@ RecordSurvey::Labels RecordSurvey::labels_in(const std::vector<std::filesystem::
   };
   for (const std::filesystem::path& file : files) for_each_row(file, add_label);
   return labels;
+}
+
+RecordSurvey::NumberCells RecordSurvey::number_cells_in(const std::vector<std::filesystem::path>& files,
+                                                        const std::set<std::string>& numeric) const {
+  NumberCells found;
+  const auto add_cells = [&](const std::vector<std::string>& names, const std::vector<std::string>& cells) {
+    for (std::size_t i = 0; i < std::min(names.size(), cells.size()); ++i) {
+      if (cells[i].empty() || parse_number(cells[i], has_decimal_comma) || !numeric.contains(names[i]))
+        continue;
+      if (is_word_for_missing(cells[i])) found.gaps.insert(cells[i]);
+      found.are_formatted |= parse_formatted_number(cells[i], has_decimal_comma).has_value();
+    }
+  };
+  for (const std::filesystem::path& file : files) for_each_row(file, add_cells);
+  return found;
+}
+
+std::vector<std::string> RecordSurvey::columns_lacking_in(
+    const std::vector<std::filesystem::path>& files) const {
+  std::vector<std::string> lacking;
+  for (const std::filesystem::path& file : is_table ? files : std::vector<std::filesystem::path>()) {
+    const TableLayout own = find_table_layout(file);
+    if (!own.has_header && own.names.size() == layout.names.size()) continue;
+    for (const ColumnSurvey& column : columns) {
+      const auto is_this = [&](const std::string& name) { return is_same_name(name, column.name); };
+      if (std::ranges::none_of(own.names, is_this)) lacking.push_back(column.name);
+    }
+    if (!lacking.empty()) break;
+  }
+  return lacking;
+}
+
+std::vector<std::string> RecordSurvey::copies_of(const ColumnSurvey& label,
+                                                 const std::vector<std::filesystem::path>& files) const {
+  constexpr std::int64_t kFewestRowsInClass = 10;
+  // For each column that may be one, the label that each of its cells has come with.
+  std::map<std::string, std::map<std::string, std::string>> candidates;
+  for (const ColumnSurvey& column : columns) {
+    if (&column != &label && column.different.size() == label.different.size()) candidates[column.name];
+  }
+  if (candidates.empty() || label.filled < kFewestRowsInClass * std::ssize(label.different)) return {};
+  const auto compare = [&](const std::vector<std::string>& names, const std::vector<std::string>& cells) {
+    const std::size_t width = candidates.empty() ? 0 : std::min(names.size(), cells.size());
+    const std::size_t place = std::find(names.data(), names.data() + width, label.name) - names.data();
+    for (std::size_t i = 0; place < width && !cells[place].empty() && i < width; ++i) {
+      const auto column = candidates.find(names[i]);
+      if (column != candidates.end() &&
+          column->second.try_emplace(cells[i], cells[place]).first->second != cells[place])
+        candidates.erase(column);
+    }
+  };
+  for (const std::filesystem::path& file : files) for_each_row(file, compare);
+  std::vector<std::string> copies;
+  copies.reserve(candidates.size());
+  for (const auto& entry : candidates) copies.push_back(entry.first);
+  return copies;
 }
 
 }  // namespace trainrun

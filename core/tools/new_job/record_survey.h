@@ -1,39 +1,16 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <set>
-#include <unordered_set>
 
 #include "core/data/chat/record_reader.h"
+#include "core/tools/new_job/column_survey.h"
 #include "core/tools/new_job/data_files.h"
 #include "core/tools/new_job/table_layout.h"
 
 namespace trainrun {
-
-// What one column of a table, or one field of JSON records, holds.
-struct ColumnSurvey {
-  std::string name;
-  // Cells that are not empty, and their words.
-  std::int64_t filled = 0;
-  std::int64_t words = 0;
-  // The cells that are numbers with a decimal point, and those that are with a decimal comma.
-  std::array<std::int64_t, 2> numbers{};
-  std::int64_t fractions = 0;
-  double least = 0, most = 0, sum = 0, squares = 0;
-  // The first few different cells that are no numbers, each with how often it occurs.
-  std::map<std::string, std::int64_t> odd_cells;
-  // Hashes of the different cells among the first `compared`, which is all of them unless they are very many.
-  std::unordered_set<std::size_t> different;
-  std::int64_t compared = 0;
-  bool holds_lists = false;
-
-  bool is_numeric(bool decimal_comma) const;
-  bool is_free_text() const;
-  bool is_nearly_unique() const;
-};
 
 // One pass over the training files, in memory that does not grow with their length.
 class RecordSurvey {
@@ -53,12 +30,26 @@ class RecordSurvey {
   Labels labels_in(const std::vector<std::filesystem::path>& files, const ColumnSurvey& label,
                    const std::set<std::string>& missing = {}) const;
 
+  // What the `numeric` columns of other files hold beside plain numbers.
+  struct NumberCells {
+    std::set<std::string> gaps;
+    bool are_formatted = false;
+  };
+  NumberCells number_cells_in(const std::vector<std::filesystem::path>& files,
+                              const std::set<std::string>& numeric) const;
+  // Those that the first incomplete table among `files` does not have.
+  std::vector<std::string> columns_lacking_in(const std::vector<std::filesystem::path>& files) const;
+  // The columns that are the label under other names.
+  std::vector<std::string> copies_of(const ColumnSurvey& label,
+                                     const std::vector<std::filesystem::path>& files) const;
+
   bool is_table = false;
   // Of the first file, if it is a table.
   TableLayout layout;
   bool has_decimal_comma = false;
   // Without those that have no name, or share it with another.
   std::vector<ColumnSurvey> columns;
+  std::vector<std::string> repeated_names;
   std::int64_t records = 0;
   std::int64_t longest_record_bytes = 0;
   FileRecord first_record;
@@ -73,8 +64,5 @@ class RecordSurvey {
 };
 
 inline constexpr std::size_t kMostGuessedClasses = 65536;
-
-// Whether a cell is empty, or is one of the usual ways to say so, such as NA.
-bool is_word_for_missing(std::string_view cell);
 
 }  // namespace trainrun

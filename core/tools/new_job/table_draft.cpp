@@ -1,6 +1,4 @@
 // The job for a table of numbers and categories.
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -8,50 +6,17 @@
 #include "core/data/formats.h"
 #include "core/io/unicode.h"
 #include "core/tools/new_job/drafts.h"
+#include "core/tools/new_job/table_features.h"
 
 namespace trainrun {
 namespace {
 
-struct TableFeatures {
-  std::vector<std::string> numeric, categorical, skewed, unused;
-  // Items of a YAML map, for the columns that have too many categories for a vocabulary.
-  std::vector<std::string> hashed;
-  std::set<std::string> missing;
-};
-
-bool has_long_tail(const ColumnSurvey& column) {
-  const auto count = static_cast<double>(std::max(column.numbers[0], column.numbers[1]));
-  const double mean = column.sum / count;
-  const double deviation = std::sqrt(std::max(column.squares / count - mean * mean, 0.0));
-  return column.least >= 0 && column.most > 100 && column.most > mean + 10 * deviation;
-}
-
-TableFeatures choose_features(const RecordSurvey& survey, const ColumnSurvey& label) {
-  TableFeatures features;
-  for (const ColumnSurvey& column : survey.columns) {
-    const bool is_numeric = column.is_numeric(survey.has_decimal_comma);
-    const bool is_feature = &column != &label && is_usable_feature(survey, column);
-    if (is_numeric && (is_feature || &column == &label)) {
-      for (const auto& entry : column.odd_cells) features.missing.insert(entry.first);
-    }
-    if (&column == &label) continue;
-    (!is_feature  ? features.unused
-     : is_numeric ? features.numeric
-                  : features.categorical)
-        .push_back(column.name);
-    if (is_feature && is_numeric && has_long_tail(column)) features.skewed.push_back(column.name);
-    if (is_feature && !is_numeric && column.compared < column.filled)
-      features.hashed.push_back(yaml_text(column.name) + ": 1000000");
-  }
-  return features;
-}
-
-bool holds_quantities(const RecordSurvey& survey, const ColumnSurvey& label) {
+bool holds_quantities(const ColumnSurvey& label) {
   constexpr std::size_t kMostNumberedClasses = 20;
-  if (!label.is_numeric(survey.has_decimal_comma)) return false;
+  if (!label.is_numeric()) return false;
   const bool is_called_class =
       has_word(label.name, {"label", "labels", "class", "category"}) && !label.is_nearly_unique();
-  return label.fractions > 0 || (label.different.size() > kMostNumberedClasses && !is_called_class);
+  return label.numbers.fractions > 0 || (label.different.size() > kMostNumberedClasses && !is_called_class);
 }
 
 // Training takes labels that differ only in this for spellings of one class, if there are two classes.
@@ -88,52 +53,63 @@ bool knows_every_class(const RecordSurvey::Labels& train, const RecordSurvey::La
   });
 }
 
-void set_features(JobDraft& draft, const RecordSurvey& survey, const TableFeatures& features) {
-  constexpr std::size_t kMostListed = 50;
-  std::string guess = fmt::format("The model learns from {} columns of numbers and {} of categories.",
-                                  features.numeric.size(), features.categorical.size());
-  if (!features.categorical.empty()) guess += " Move a column whose numbers are codes to `categorical`.";
-  if (!features.unused.empty())
-    guess += fmt::format(" It does not use {}, where the cells are all the same or nearly all different.",
-                         shown(features.unused));
-  const bool is_every_column = features.numeric.size() + 1 == survey.layout.names.size();
-  if (!features.numeric.empty() && !(is_every_column && features.numeric.size() > kMostListed))
-    draft.set_data("numeric", yaml_list(features.numeric), std::exchange(guess, ""));
-  if (!features.categorical.empty()) draft.set_data("categorical", yaml_list(features.categorical), guess);
-  if (!features.hashed.empty())
-    draft.set_data("hash_buckets", fmt::format("{{{}}}", fmt::join(features.hashed, ", ")),
-                   "These columns have so many categories that they are hashed.");
-  if (!features.skewed.empty() && features.numeric.size() <= kMostListed)
-    draft.set_data("log1p", yaml_list(features.skewed),
-                   "These columns have a few very large values, so their logarithm is taken.");
-  if (!features.missing.empty())
-    draft.set_data("missing", yaml_list({features.missing.begin(), features.missing.end()}),
-                   "These cells stand among numbers, and are taken for empty ones. If they mean something, "
-                   "correct them in the file.");
-  if (survey.has_decimal_comma)
-    draft.set_data("decimal", "comma", "A number such as 1,5 is read as one and a half.");
+// The job's `missing` applies to the label too. "None" and "-" may well be classes, whereas NA is no label.
+void settle_gaps_in_label(const RecordSurvey::Labels& labels, const ColumnSurvey& label,
+                          const std::string& source, std::set<std::string>& missing) {
+  for (const auto& [name, rows] : labels.counts) {
+    if (is_word_for_missing(name) && name != "None" && name != "-") {
+      missing.insert(name);
+    } else if (missing.contains(name)) {
+      throw InputError(
+          "{}: {} is a class of {}, in {} rows, and also stands for a gap among the numbers of another "
+          "column. "
+          "Empty those cells, or rename the class.",
+          source, shown(name), shown(label.name), rows);
+    }
+  }
+}
+
+void refuse_row_of_totals(const RecordSurvey& survey, const ColumnSurvey& label, const std::string& source) {
+  const auto summed = std::ranges::find_if(survey.columns, &ColumnSurvey::ends_in_total);
+  // Training leaves out a row that has no label.
+  if (summed == survey.columns.end() || !label.is_last_filled) return;
+  throw InputError("{}: the last row is no sample, but has the total of {}. Remove that row.", source,
+                   shown(summed->name));
+}
+
+std::string describe_quantities(const NumberSurvey& numbers) {
+  constexpr double kLeastDeviation = 0.01;
+  if (numbers.deviation() >= kLeastDeviation) return "quantities";
+  return fmt::format(
+      "quantities. Beware: they vary by only {:.1g}, which is too little to learn well. Give them in a "
+      "smaller unit",
+      numbers.deviation());
+}
+
+std::string describe_classes(const RecordSurvey::Labels& labels, std::int64_t classes) {
+  std::vector<std::string> names;
+  names.reserve(labels.counts.size());
+  for (const auto& entry : labels.counts) names.push_back(entry.first);
+  return fmt::format("{} classes: {}", classes, shown(names));
 }
 
 }  // namespace
 
-bool is_usable_feature(const RecordSurvey& survey, const ColumnSurvey& column) {
-  const bool is_called_id =
-      has_word(column.name, {"id", "index"}) || column.name.ends_with("Id") || column.name.ends_with("ID");
-  const bool names_its_row = column.is_nearly_unique() && (!column.is_numeric(survey.has_decimal_comma) ||
-                                                           (column.fractions == 0 && is_called_id));
-  return column.different.size() > 1 && !names_its_row;
-}
-
 void draft_for_table(JobDraft& draft, DataFiles files, const RecordSurvey& survey,
                      const ColumnSurvey& label) {
   const std::string source = name_of_files(files.train);
-  const TableFeatures features = choose_features(survey, label);
+  refuse_row_of_totals(survey, label, source);
+  if (!survey.columns_lacking_in(files.eval).empty()) files.pass_over_eval();
+  TableFeatures features = choose_features(survey, files, label);
   if (features.numeric.empty() && features.categorical.empty())
     throw InputError("{}: has no column of numbers or categories from which to predict {}.", source,
                      shown(label.name));
-  const bool is_regression = holds_quantities(survey, label);
+  const bool is_regression = holds_quantities(label);
+  if (!label.is_numeric())
+    settle_gaps_in_label(survey.labels_in(files.train, label), label, source, features.missing);
   const RecordSurvey::Labels labels = survey.labels_in(files.train, label, features.missing);
-  if (labels.counts.size() < 2 || (!is_regression && labels.counts.size() > kMostGuessedClasses))
+  if (labels.counts.size() < 2 ||
+      (!is_regression && (labels.counts.size() > kMostGuessedClasses || label.is_nearly_unique())))
     throw InputError(
         "{}: {} has too few or too many different values to predict. Name another column with --label.",
         source, shown(label.name));
@@ -152,12 +128,14 @@ void draft_for_table(JobDraft& draft, DataFiles files, const RecordSurvey& surve
   const std::vector<std::string> positive =
       is_regression ? std::vector<std::string>() : positive_labels(labels, later);
   Prediction prediction{.scores = positive.empty() ? std::ssize(labels.counts) : 2};
-  if (is_regression) prediction = {"mse", 1, std::max(std::abs(label.least), std::abs(label.most))};
+  if (is_regression)
+    prediction = {"mse", 1, std::max(std::abs(label.numbers.least), std::abs(label.numbers.most))};
   draft.set_data("label", yaml_text(label.name),
                  fmt::format("{} is the column to predict, and holds {}. For another column, run new-job "
                              "again with `--label NAME`.",
                              shown(label.name),
-                             is_regression ? "quantities" : fmt::format("{} classes", prediction.scores)));
+                             is_regression ? describe_quantities(label.numbers)
+                                           : describe_classes(labels, prediction.scores)));
   if (!positive.empty()) draft.set_data("positive", yaml_list(positive));
   set_features(draft, survey, features);
   if (const std::int64_t bad_rows = std::max(labels.bad_rows, later.bad_rows); bad_rows > 0) {

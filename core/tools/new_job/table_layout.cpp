@@ -5,9 +5,9 @@
 #include <span>
 
 #include "core/base/error.h"
-#include "core/data/tables/table_columns.h"
+#include "core/data/tables/table_numbers.h"
 #include "core/io/csv_reader.h"
-#include "core/tools/new_job/record_survey.h"
+#include "core/tools/new_job/column_survey.h"
 
 namespace trainrun {
 namespace {
@@ -40,14 +40,34 @@ FirstRows first_rows(const std::filesystem::path& file, char separator) {
   return top;
 }
 
-bool is_any_number(const std::string& cell) { return parse_number(cell) || parse_number(cell, true); }
+bool is_any_number(const std::string& cell) {
+  return parse_formatted_number(cell, false) || parse_formatted_number(cell, true);
+}
+
+// Columns may be named by years, and pandas numbers those that have no names.
+bool counts_up(const std::vector<std::string>& cells) {
+  std::vector<double> numbers;
+  for (const std::string& cell : cells) {
+    if (const std::optional<double> number = parse_number(cell)) numbers.push_back(*number);
+  }
+  const auto breaks_off = [](double left, double right) { return right != left + 1; };
+  if (numbers.size() < 3 || std::ranges::adjacent_find(numbers, breaks_off) != numbers.end()) return false;
+  return (numbers[0] == 0 && numbers.size() > 3) || (numbers[0] >= 1800 && numbers[0] <= 2100);
+}
+
+// Lines of verse may have one comma each.
+bool is_prose(const FirstRows& top) {
+  const auto has_only_phrases = [](const CsvRow& row) {
+    return std::ranges::all_of(row.cells,
+                               [](const std::string& cell) { return cell.find(' ') != std::string::npos; });
+  };
+  return top.separator == ',' && 2 * std::ranges::count_if(top.rows, has_only_phrases) > std::ssize(top.rows);
+}
 
 // `rows` all have the same width. A header has words above columns of numbers, and names that do not recur.
 bool starts_with_header(std::span<const CsvRow> rows) {
   const std::vector<std::string>& first = rows.front().cells;
-  // pandas numbers the columns that have no names.
-  if (first.size() > 3 && first[0] == "0" && first[1] == "1" && first[2] == "2" && first[3] == "3")
-    return true;
+  if (counts_up(first)) return true;
   bool fits_the_rest = false;
   for (std::size_t column = 0; column < first.size(); ++column) {
     if (is_word_for_missing(first[column])) continue;
@@ -75,8 +95,9 @@ TableLayout find_table_layout(const std::filesystem::path& file) {
     if (FirstRows other = first_rows(file, separator); other.fitting > top.fitting) top = std::move(other);
   }
   if (top.rows.empty()) throw InputError("{}: is empty. Name a file with data.", file.string());
-  TableLayout layout{.separator = top.separator,
-                     .is_regular = top.fitting >= 5 && 10 * top.fitting >= 9 * top.rows.size()};
+  TableLayout layout{
+      .separator = top.separator,
+      .is_regular = top.fitting >= 5 && 10 * top.fitting >= 9 * top.rows.size() && !is_prose(top)};
 
   // A spreadsheet pads its title with empty cells.
   const auto filled_in = [](const CsvRow& row) {

@@ -1,69 +1,10 @@
-#include <fmt/core.h>
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <random>
 
-#include "core/config/config.h"
 #include "core/io/npy.h"
-#include "tests/support/chat_folder.h"
-#include "tests/support/jobs.h"
+#include "tests/e2e/new_job/new_job_fixture.h"
 
 namespace trainrun::testing {
 namespace {
-
-namespace fs = std::filesystem;
-using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::UnorderedElementsAre;
-
-class NewJob : public ::testing::Test {
- protected:
-  ProcessResult new_job(const std::string& data, std::vector<std::string> more = {}) {
-    fs::remove(folder_ / "job.yml");
-    more.insert(more.begin(), {"new-job", data});
-    return run_trainrun(more, {folder_.path()});
-  }
-
-  Config job_for(const std::string& data, const std::vector<std::string>& more = {}) {
-    const ProcessResult result = new_job(data, more);
-    EXPECT_EQ(result.status, 0) << result;
-    return Config::load({folder_ / "job.yml"}, {});
-  }
-
-  // The best evaluation of a short run of the job that was written last.
-  Evaluation train(Overrides overrides = {"train.steps=150"}) {
-    overrides.insert(overrides.end(), {"nodes=null", "train.threads=1", "checkpoint=false", "device=cpu"});
-    const JobResult result = run_job(folder_ / "job.yml", overrides, folder_ / fmt::format("run{}", ++runs_));
-    EXPECT_EQ(result.process.status, 0) << result.process;
-    if (result.evaluations.empty()) return {.loss = NAN};
-    return std::ranges::min(result.evaluations, {}, &Evaluation::loss);
-  }
-
-  static std::vector<std::string> texts_in(const Config& list) {
-    std::vector<std::string> texts;
-    for (const Config& item : list.items()) texts.push_back(item.text());
-    return texts;
-  }
-
-  static std::string rows(int count, const std::function<std::string(int)>& row) {
-    std::string text;
-    for (int index = 0; index < count; ++index) text += row(index) + '\n';
-    return text;
-  }
-
-  // Stands in for a model of the hub.
-  Overrides with_tiny_model(const std::string& more = "") {
-    write_chat_tokenizer(folder_, "tokenizer");
-    return {"model=null",
-            fmt::format("model={{type: gpt2, n_layer: 1, n_embd: 8, n_head: 1, vocab_size: {}{}}}",
-                        kChatVocabulary, more),
-            "data.tokenizer=" + (folder_ / "tokenizer").string(), "train.steps=2"};
-  }
-
-  TempDir folder_;
-  int runs_ = 0;
-};
 
 TEST_F(NewJob, ReadsATableWithoutAHeaderAndTheTestFileBesideIt) {
   const auto row = [](const char* stop) {
@@ -196,6 +137,20 @@ TEST_F(NewJob, FindsClassFoldersWithinTrainAndTest) {
   EXPECT_TRUE(job_for("pets/train")["data"]["eval_fraction"].present());
 }
 
+TEST_F(NewJob, NeverTakesTrainAndTestForClasses) {
+  const std::string image = read_text(source_dir() / "tests/core/data/fixtures/bilevel.png");
+  for (const char* name :
+       {"camel/TrainSet/cat/1.png", "camel/TrainSet/dog/1.png", "camel/TestSet/cat/1.png",
+        "stray/train/cat/1.png", "stray/train/dog/1.png", "stray/train/preview.png", "stray/val/cat/1.png",
+        "flat/train/1.png", "flat/test/1.png", "vehicles/train/1.png", "vehicles/train/2.png",
+        "vehicles/train/3.png", "vehicles/car/1.png", "vehicles/car/2.png"})
+    folder_.write(name, image);
+  EXPECT_EQ(job_for("camel")["data"]["eval"].text(), "camel/TestSet");
+  EXPECT_TRUE(fails_with(new_job("stray"), 2, {"preview.png: has no class"}));
+  EXPECT_TRUE(fails_with(new_job("flat"), 2, {"train: its images have no classes"}));
+  EXPECT_EQ(job_for("vehicles")["data"]["train"].text(), "vehicles");
+}
+
 TEST_F(NewJob, TellsTheKindsOfTextApart) {
   struct Case {
     std::string file, header, record, format, more_keys;
@@ -228,6 +183,14 @@ TEST_F(NewJob, TellsTheKindsOfTextApart) {
                   return i % 2 == 0 ? "First Citizen:" : "Before we proceed, hear me speak.";
                 }));
   EXPECT_EQ(job_for("play.txt")["data"]["format"].text(), "text");
+  folder_.write("poem.txt", rows(40, [](int i) {
+                  return fmt::format("the night {0} is long, the day {0} is short", i);
+                }));
+  EXPECT_EQ(job_for("poem.txt")["data"]["format"].text(), "text");
+  folder_.write("c.jsonl", R"({"messages": [{"role": "user", "content": "?"}]})"
+                           "\n" +
+                               read_text(folder_ / "c.jsonl"));
+  EXPECT_EQ(job_for("c.jsonl")["data"]["format"].text(), "chat");
 }
 
 TEST_F(NewJob, NamesTheDataFromTheFolderOfTheJobAndReplacesNothing) {
