@@ -106,9 +106,4 @@ std::map<std::string, std::string> shareable_settings(const Config& job, const C
   return settings;
 }
 
-std::string without_secrets(const std::string& key, std::string value) {
-  return suggests_secret(key.substr(key.rfind('.') + 1)) ? kHiddenValue
-                                                         : without_secrets_of_urls(std::move(value));
-}
-
 }  // namespace trainrun

@@ -4,7 +4,6 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
-#include "cli/runs/shareable_settings.h"
 #include "cli/tracking/mlflow_connection.h"
 #include "core/base/hash.h"
 #include "core/io/unicode.h"
@@ -30,8 +29,7 @@ std::string mlflow_name(const std::string& prefix, const std::string& name) {
   return (prefix + allowed).substr(0, kLongestName - checksum.size()) + checksum;
 }
 
-std::string mlflow_value(const std::string& key, std::string value) {
-  value = without_secrets(key, std::move(value));
+std::string mlflow_value(std::string value) {
   value = take_text(value, false);
   if (value.size() <= kLongestValue) return value;
   value.resize(valid_utf8_length(std::string_view(value).substr(0, kLongestValue - 3)));

@@ -15,9 +15,8 @@ inline constexpr std::size_t kMostSettingsInBatch = 100;
 // checksum of the original, so different names stay different.
 std::string mlflow_name(const std::string& prefix, const std::string& name);
 
-// The value of a setting, cut to a length that both a parameter and a tag may have. It is hidden if the key
-// suggests a secret, and the login of a URL in it is left out.
-std::string mlflow_value(const std::string& key, std::string value);
+// The value of a setting, cut to a length that both a parameter and a tag may have.
+std::string mlflow_value(std::string value);
 
 // Deals the entries of a JSON array into arrays of at most `most` entries, which each fit one request.
 std::vector<nlohmann::json> mlflow_batches(const nlohmann::json& entries, std::size_t most);

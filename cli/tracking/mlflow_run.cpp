@@ -147,7 +147,7 @@ void MlflowRun::log_settings(const std::map<std::string, std::string>& settings,
   for (const auto& [key, setting] : settings) {
     const std::string name = mlflow_name("", key);
     const std::string tag = mlflow_name("changed.", key);
-    const std::string value = mlflow_value(key, setting);
+    const std::string value = mlflow_value(setting);
     if (!known.contains(name)) {
       parameters.push_back(key_and_value(name, value));
     } else if (known[name] != value || known.contains(tag)) {

@@ -25,16 +25,21 @@ TEST(MlflowLimits, NamesAreAllowedAndStayDifferent) {
   }
 }
 
-TEST(MlflowLimits, ValuesAreCutBetweenCharactersAndHideOnlySecrets) {
+TEST(MlflowLimits, ValuesAreCutBetweenCharacters) {
   std::string accents;
   for (int count = 0; count < 4000; ++count) accents += "\xc3\xa9";
-  const std::string cut = mlflow_value("data.system", accents);
+  const std::string cut = mlflow_value(accents);
   EXPECT_LE(cut.size(), 5000);
   EXPECT_EQ(valid_utf8_length(cut), cut.size());
-  EXPECT_EQ(mlflow_value("model.eos_token", "2"), "2");
-  EXPECT_EQ(mlflow_value("strategy.Token", "x"), "(hidden)");
-  EXPECT_EQ(mlflow_value("data.system", "See a://b:c@d/e@f or g://h. Mail i@j."),
-            "See a://d/e@f or g://h. Mail i@j.");
+}
+
+TEST(TrackedSettings, HideOnlySecrets) {
+  const Config job =
+      Config::parse("a: {eos_token: 2, Token: x, system: 'See a://b:c@d/e@f or g://h. Mail i@j.'}");
+  EXPECT_EQ(
+      shareable_settings(job, {"a"}, ListsAs::kOneValue),
+      (std::map<std::string, std::string>{
+          {"a.eos_token", "2"}, {"a.Token", "(hidden)"}, {"a.system", "See a://d/e@f or g://h. Mail i@j."}}));
 }
 
 TEST(TrackedSettings, HaveNoSecretsOfPlugins) {
