@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/runs/recorded_metrics.h"
 #include "cli/sweep/sweep_record.h"
 #include "cli/system/console.h"
 #include "core/base/error.h"
@@ -100,7 +101,7 @@ class RunFinder {
       std::error_code absent;
       return fs::exists(folder / name, absent);
     };
-    const bool is_run = has("job.yml") && (has("logs") || has("metrics.jsonl") || has(".trainrun"));
+    const bool is_run = has("job.yml") && (has("logs") || has(kMetricsFile) || has(".trainrun"));
     return is_run || is_wanted_sweep(folder) ||
            (takes_models_ && (has("config.json") || has("adapter_config.json") || has("manifest.json")));
   }

@@ -11,6 +11,7 @@
 #include "cli/runs/text_table.h"
 #include "cli/sweep/sweep_record.h"
 #include "cli/system/console.h"
+#include "core/base/loss_text.h"
 
 namespace trainrun {
 namespace {
@@ -124,12 +125,13 @@ std::string progress_cell(const ListedRun& run) {
 std::string best_cell(const ListedRun& run) {
   if (run.best.empty()) return "-";
   if (run.is_sweep)
-    return fmt::format("{} {:.4f} in {}", run.best.begin()->first, run.best.begin()->second, run.best_trial);
+    return fmt::format("{} {} in {}", run.best.begin()->first, loss_text(run.best.begin()->second),
+                       run.best_trial);
   const std::string accuracy = run.best.contains("accuracy")
                                    ? fmt::format(", accuracy {:.2f}%{}", 100 * run.best.at("accuracy"),
                                                  run.best.contains("token_accuracy") ? " per token" : "")
                                    : "";
-  return fmt::format("loss {:.4f}{} at step {}", run.best.at("loss"), accuracy, run.best_step);
+  return fmt::format("loss {}{} at step {}", loss_text(run.best.at("loss")), accuracy, run.best_step);
 }
 
 std::string runs_as_table(const std::vector<ListedRun>& runs) {

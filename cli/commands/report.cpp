@@ -6,10 +6,13 @@
 #include "cli/results/findings_section.h"
 #include "cli/results/html.h"
 #include "cli/results/settings_table.h"
+#include "cli/runs/recorded_metrics.h"
+#include "cli/sweep/sweep_record.h"
 #include "cli/system/console.h"
 #include "cli/system/machine.h"
 #include "core/base/error.h"
 #include "core/base/file.h"
+#include "core/base/loss_text.h"
 #include "core/config/config.h"
 #include "core/io/atomic_file.h"
 #include "core/io/privacy.h"
@@ -54,15 +57,6 @@ std::string cell(std::optional<double> value, int decimals, const char* unit = "
   return value ? fmt::format("<td>{:.{}f}{}", *value, decimals, unit) : "<td>";
 }
 
-// The first release's metrics do not say so, but its job does.
-bool is_language_model(const RunRecord& run) {
-  if (!run.curve("eval.token_accuracy").empty()) return true;
-  const std::filesystem::path job = std::filesystem::path(run.name) / "job.yml";
-  if (!std::filesystem::exists(job)) return false;
-  const std::string type = Config::load({job}, {})["model"]["type"].text_or("");
-  return type == "gpt2" || type == "llama";
-}
-
 std::string table_row(const RunRecord& run, std::size_t index) {
   const auto last = [&](const char* key, double Point::*part, double factor = 1) {
     return run.curve(key).empty() ? std::nullopt : std::optional(factor * run.curve(key).back().*part);
@@ -79,8 +73,9 @@ std::string table_row(const RunRecord& run, std::size_t index) {
       "\n",
       line_sample(index), as_html(run.name), as_html(run.layout), cell(last("step.loss", &Point::x), 0),
       cell(run.figure("samples_per_second"), 1), cell(run.figure("median_step_ms"), 2),
-      cell(run.figure("peak_rss_mib"), 0), cell(last("eval.loss", &Point::y), 4),
-      cell(last("eval.accuracy", &Point::y, 100), 2, is_language_model(run) ? "% per token" : "%"), shares,
+      cell(run.figure("peak_rss_mib"), 0),
+      "<td>" + (run.curve("eval.loss").empty() ? "" : loss_text(run.curve("eval.loss").back().y)),
+      cell(last("eval.accuracy", &Point::y, 100), 2, run.is_language_model ? "% per token" : "%"), shares,
       run.summary.empty() ? "not finished" : "");
 }
 
@@ -114,7 +109,7 @@ std::string page_of(const Runs& runs, const std::string& findings) {
   };
   const auto accuracy_of = [](bool language_models) {
     return [language_models](const RunRecord& run) {
-      return is_language_model(run) == language_models ? thinned(run.curve("eval.accuracy")) : Curve();
+      return run.is_language_model == language_models ? thinned(run.curve("eval.accuracy")) : Curve();
     };
   };
   add_chart("Training loss, averaged", "step", metric("step.loss"));
@@ -146,6 +141,26 @@ std::string findings_of(const ModelChoice& choice, std::optional<std::int64_t> s
   }
 }
 
+// A sweep stands for as many of its best trials as the page has room for.
+std::vector<std::string> with_trials_for_sweeps(const std::vector<std::string>& named) {
+  std::vector<std::string> folders;
+  for (const std::string& folder : named) {
+    const std::optional<SweepRecord> sweep = SweepRecord::read(folder);
+    if (!sweep) {
+      folders.push_back(folder);
+      continue;
+    }
+    const std::size_t before = folders.size();
+    for (const Trial* trial : sweep->ranking()) {
+      const std::filesystem::path run = std::filesystem::path(folder) / trial->name();
+      if (folders.size() - before < kMostCurves / named.size() && std::filesystem::exists(run / kMetricsFile))
+        folders.push_back(run);
+    }
+    if (folders.size() == before) throw InputError("{}: none of its trials has taken a step yet.", folder);
+  }
+  return folders;
+}
+
 void refuse_to_replace_other_page(const std::filesystem::path& page) {
   std::error_code absent;
   if (!std::filesystem::is_regular_file(page, absent)) return;
@@ -162,7 +177,7 @@ int report_command(const Arguments& arguments) {
   std::optional<std::int64_t> samples;
   std::vector<std::string> overrides;
   Options options("trainrun report", "Writes one HTML page with the curves, settings and mistakes of runs.");
-  options.add("RUN", "FOLDER", folders, "Output folders of jobs, finished or not");
+  options.add("RUN", "FOLDER", folders, "Output folders of jobs or sweeps, finished or not");
   options.require();
   options.add("-o,--output", "FILE", output, "The page (report.html); an earlier report is replaced");
   options.add("--samples", "N", samples, "How many evaluation samples of each run to examine; 0 for none");
@@ -175,11 +190,12 @@ int report_command(const Arguments& arguments) {
   if (folders.size() > kMostCurves)
     throw InputError("a page shows at most {} runs, not {}. Write several.", kMostCurves, folders.size());
   refuse_to_replace_other_page(output);
+  folders = with_trials_for_sweeps(folders);
   const Runs runs(folders.begin(), folders.end());
   std::string findings;
   for (const RunRecord& run : runs) {
     const std::filesystem::path folder = run.name;
-    keep_as_private_as({folder / "metrics.jsonl", folder / "job.yml"}, output);
+    keep_as_private_as({folder / kMetricsFile, folder / "job.yml"}, output);
     if (samples ? *samples > 0 : runs.size() == 1)
       findings += findings_of({run.name, overrides}, samples, output);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/runs/recorded_metrics.h"
 #include "cli/system/console.h"
 #include "cli/system/files.h"
 #include "core/base/hash.h"
@@ -32,7 +33,7 @@ void CheckpointCopy::begin(const fs::path& checkpoint, const Manifest& manifest)
   run_ = checkpoint.parent_path().parent_path();
   // If a file cannot be opened, none is sent, since a part of a copy would replace a whole one.
   std::list<InputFile> files;
-  for (const fs::path& source : {run_ / "job.yml", run_ / "metrics.jsonl", checkpoint}) {
+  for (const fs::path& source : {run_ / "job.yml", run_ / kMetricsFile, checkpoint}) {
     for (const fs::path& file : files_named_by(source)) files.emplace_back(file);
   }
   std::set<std::string> frozen;

@@ -5,14 +5,13 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "cli/runs/recorded_metrics.h"
 #include "core/io/atomic_file.h"
 
 namespace trainrun {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr const char* kFile = "metrics.jsonl";
 
 double to_microseconds(double milliseconds) { return std::round(milliseconds * 1000) / 1000; }
 
@@ -66,14 +65,14 @@ double median(std::vector<float>& values) {
 
 Metrics::Metrics(const std::filesystem::path& folder, std::int64_t resumed_step)
     : folder_(folder),
-      file_(OutputFile::appending(folder / kFile)),
+      file_(OutputFile::appending(folder / kMetricsFile)),
       events_(folder, resumed_step),
       steps_(resumed_step) {
   rewind(resumed_step);
 }
 
 void Metrics::rewind(std::int64_t step) {
-  std::ifstream lines(folder_ / kFile);
+  std::ifstream lines(folder_ / kMetricsFile);
   // An asynchronous job's evaluation comes after later steps.
   std::uintmax_t kept = 0;
   std::string stragglers;
@@ -99,7 +98,7 @@ void Metrics::rewind(std::int64_t step) {
       last_eval_ = {json["step"], json["samples"], number("loss").value_or(NAN), number("accuracy"),
                     number("auc")};
   }
-  std::filesystem::resize_file(folder_ / kFile, kept);
+  std::filesystem::resize_file(folder_ / kMetricsFile, kept);
   file_.write(stragglers);
 }
 

@@ -14,6 +14,7 @@
 #include "cli/launch/event_file.h"
 #include "cli/launch/trace_file.h"
 #include "cli/runs/live_run.h"
+#include "cli/runs/recorded_metrics.h"
 #include "cli/system/console.h"
 #include "cli/system/files.h"
 #include "core/checkpoint/stored_job.h"
@@ -33,7 +34,7 @@ constexpr const char* kStaging = ".unfinished";
 // The files that a run writes as it goes, which are ours by their names.
 std::vector<fs::path> running_records(const fs::path& folder) {
   std::vector<fs::path> files;
-  for (const char* name : {"metrics.jsonl", kTraceFile}) {
+  for (const char* name : {kMetricsFile, kTraceFile}) {
     if (fs::exists(folder / name)) files.push_back(folder / name);
   }
   if (const fs::path log = folder / "logs" / kLauncherLog; fs::exists(log)) files.push_back(log);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/system/console.h"
+#include "core/base/loss_text.h"
 
 namespace trainrun {
 namespace {
@@ -60,7 +61,7 @@ void Progress::add(const EvalReport& eval) {
   if (plan_.steps_per_epoch > 0 && eval.step % plan_.steps_per_epoch == 0) {
     line += fmt::format("  epoch {}", eval.step / plan_.steps_per_epoch);
   }
-  line += fmt::format("  step {}  loss {:.4f}", eval.step, eval.loss);
+  line += fmt::format("  step {}  loss {}", eval.step, loss_text(eval.loss));
   if (eval.accuracy)
     line +=
         fmt::format("  accuracy {:.2f}%{}", 100 * *eval.accuracy, plan_.predicts_tokens ? " per token" : "");
@@ -85,7 +86,8 @@ RunProgress Progress::so_far() const {
 
 std::string Progress::figures(std::string_view averaged) const {
   const double rate = milliseconds_ > 0 ? 1000 * samples_ / milliseconds_ : 0;
-  const std::string loss = weight_ > 0 ? fmt::format("  loss {:.4f} ({})", loss_ / weight_, averaged) : "";
+  const std::string loss =
+      weight_ > 0 ? fmt::format("  loss {} ({})", loss_text(loss_ / weight_), averaged) : "";
   return fmt::format("step {}/{}{}  {} samples/s  {} left", last_.step, plan_.steps, loss,
                      rate < 100 ? fmt::format("{:.1f}", rate) : with_commas(std::llround(rate)),
                      format_duration(seconds_left()));

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "cli/runs/recorded_metrics.h"
 #include "core/base/error.h"
 #include "core/config/config.h"
 #include "core/io/json.h"
@@ -13,8 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string layout_in(const fs::path& job_file) {
-  const Config job = Config::load({job_file}, {});
+std::string layout_in(const Config& job) {
   std::string strategies;
   for (const Config& axis : job["strategy"].items()) {
     axis.expand_shorthand("name");
@@ -43,12 +43,18 @@ void add_numbers(const nlohmann::json& object, const std::string& prefix,
 
 RunRecord::RunRecord(const fs::path& folder) : name(folder.lexically_normal()) {
   if (name.size() > 1 && name.ends_with('/')) name.pop_back();
-  const fs::path metrics = folder / "metrics.jsonl";
+  const fs::path metrics = folder / kMetricsFile;
   std::error_code absent;
   if (!fs::is_regular_file(metrics, absent))
     throw InputError("{}: has no metrics.jsonl. Name the output folder of a job, such as runs/mlp.",
                      folder.string());
-  if (fs::exists(folder / "job.yml")) layout = layout_in(folder / "job.yml");
+  if (fs::exists(folder / "job.yml")) {
+    const Config job = Config::load({folder / "job.yml"}, {});
+    layout = layout_in(job);
+    // The first release's metrics have no token_accuracy to tell it by.
+    const std::string type = job["model"]["type"].text_or("");
+    is_language_model = type == "gpt2" || type == "llama";
+  }
   if (fs::exists(folder / "summary.json"))
     add_numbers(read_json_object(folder / "summary.json"), "", summary);
 
@@ -69,6 +75,7 @@ RunRecord::RunRecord(const fs::path& folder) : name(folder.lexically_normal()) {
         curves[kind.get<std::string>() + '.' + key].push_back({drawable(step), drawable(event[key])});
     }
   }
+  is_language_model |= curves.contains("eval.token_accuracy");
 }
 
 const Curve& RunRecord::curve(const std::string& key) const {

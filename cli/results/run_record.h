@@ -20,6 +20,8 @@ using Curve = std::vector<Point>;
 struct RunRecord {
   std::string name;
   std::string layout;
+  // Its accuracy is then per token.
+  bool is_language_model = false;
   // By step: "step.loss", "eval.accuracy" and so on.
   std::map<std::string, Curve> curves;
   // The numbers of summary.json, with dotted keys. None unless the run has finished.

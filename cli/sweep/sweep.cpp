@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/agent/input_checksum.h"
 #include "cli/hosts/idle_keys.h"
 #include "cli/launch/output_folder.h"
 #include "cli/runs/training_settings.h"
@@ -19,15 +20,32 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of what the files say now. Where the trials run is no part of it, so a sweep may go on on other nodes.
+std::uint64_t checksum_of_data(const Config& files, std::uint64_t hash) {
+  if (files.is_list()) {
+    for (const Config& item : files.items()) hash = checksum_of_data(item, hash);
+  } else if (files.is_map()) {
+    for (const std::string& key : files.keys()) hash = checksum_of_data(files[key], hash);
+  } else if (files.present()) {
+    try {
+      hash = hash_bytes(std::to_string(input_checksum(files.path())), hash);
+    } catch (
+        const InputError&) {  // NOLINT(bugprone-empty-catch): it may be an array's name, or on other hosts.
+    }
+  }
+  return hash;
+}
+
+// Of what the job's files and its data say now. Where the trials run is no part of it, so a sweep may go on
+// on other nodes.
 std::string checksum_of_job(const TrialJob& job) {
   const JobOptions& options = job.options;
-  std::map<std::string, std::string> settings =
-      training_settings(Config::load({options.files.begin(), options.files.end()}, options.overrides));
+  const Config config = Config::load({options.files.begin(), options.files.end()}, options.overrides);
+  std::map<std::string, std::string> settings = training_settings(config);
   settings.erase("train.threads");
   std::uint64_t hash = 0;
   for (const auto& [key, value] : settings) hash = hash_bytes(value, hash_bytes(key, hash));
   for (const std::string& word : job.command) hash = hash_bytes(word, hash);
+  for (const char* part : {"train", "eval"}) hash = checksum_of_data(config["data"][part], hash);
   return fmt::format("{:016x}", hash);
 }
 
@@ -82,8 +100,9 @@ SweepRecord recover_record(const fs::path& folder, const SweepRequest& request) 
   const std::string job = checksum_of_job(request.job);
   SweepRecord record = SweepRecord::read(folder).value_or(SweepRecord{job, "loss"});
   if (record.job != job) {
-    throw InputError("{} holds a sweep of another job. Go on with the same job, or set another 'output'.",
-                     folder.string());
+    throw InputError(
+        "{} holds a sweep of another job, or of other data. Go on with the same, or set another 'output'.",
+        folder.string());
   }
   const std::string earlier_metric = std::exchange(record.metric, request.metric.value_or(record.metric));
   const bool had_scores = has_any_score(record);
@@ -194,7 +213,9 @@ int sweep(Job job, const SweepRequest& request) {
   }
   const auto refuse_edited_job = [&] {
     if (checksum_of_job(request.job) != record.job)
-      throw InputError("the job has been edited, so later trials would differ. Undo that to go on.");
+      throw InputError(
+          "the job has been edited or its data has changed, so later trials would differ. Undo that to go "
+          "on.");
   };
   return live->end_with([&] {
     const bool drops_trials = !request.keeps_all && !compares_unlike_losses(record);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/base/activity.h"
+#include "core/base/loss_text.h"
 #include "core/checkpoint/identity.h"
 #include "core/train/evaluation.h"
 
@@ -108,8 +109,8 @@ void Evaluator::return_to_best() {
   result.step = best->step;
   if (!loop_.is_first_rank()) return;
   loop_.session.remark(
-      fmt::format("The model is the best one, that of step {}, with an evaluation loss of {:.4f}.",
-                  result.step, result.loss));
+      fmt::format("The model is the best one, that of step {}, with an evaluation loss of {}.", result.step,
+                  loss_text(result.loss)));
   loop_.session.describe_model(result);
 }
 

@@ -128,6 +128,28 @@ TEST_F(Sweep, KeepsItsFolderToOneJobAndRanksByAnyMetric) {
   EXPECT_TRUE(fails_with(trainrun(sweep_of(rates)), 2, {"is no trial of this sweep"}));
 }
 
+TEST_F(Sweep, IsReportedAsAWholeAndRefusesOtherData) {
+  const auto write_rows = [&](int count) {
+    std::string rows = "x,y\n";
+    for (int row = 0; row < count; ++row) rows += fmt::format("{},{}e-3\n", row, row % 2);
+    folder_.write("t.csv", rows);
+  };
+  folder_.write("t.yml",
+                "{model: {type: sequential, layers: [linear: 1]}, loss: mse, output: sweep, device: cpu,\n"
+                " data: {format: csv, train: t.csv, label: y}, train: {steps: 2, batch_size: 4}}");
+  const auto sweep_rates = [&](const std::string& rates) {
+    return trainrun({"sweep", "-c", "t.yml", "--vary", "optimizer.lr=" + rates});
+  };
+  write_rows(20);
+  ASSERT_EQ(sweep_rates("[0.1, 0.2]").status, 0);
+  ASSERT_EQ(trainrun({"report", "sweep"}).status, 0);
+  EXPECT_THAT(read_text(folder_ / "report.html"), AllOf(HasSubstr(trial(1)), HasSubstr(trial(2))));
+  write_rows(10);
+  EXPECT_TRUE(fails_with(sweep_rates("[0.1, 0.3]"), 2, {"of other data"}));
+  write_rows(20);
+  EXPECT_EQ(sweep_rates("[0.1, 0.3]").status, 0);
+}
+
 TEST_F(Sweep, KeepsAVariedKeyInsideAVariedSectionAndIsOfferedToStopAndLogs) {
   const ProcessResult result = trainrun(
       sweep_of({"optimizer.lr=[0.03]", "optimizer=[{type: adam}, {type: rmsprop}]"}, {"train.steps=2"}));
