@@ -105,7 +105,7 @@ def small_resnet(models):
 
 
 def smooth_resnext(models):
-    """With its ReLUs, a change in the inputs' last bit moves PyTorch's own result by ten times the tolerance."""
+    """With ReLUs, a change in the inputs' last bit moves PyTorch's own result far past the tolerance."""
     model = models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1], CLASSES, groups=4, width_per_group=4)
     for module in [each for each in model.modules() if hasattr(each, "relu")]:
         module.relu = nn.SiLU()
