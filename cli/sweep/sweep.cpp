@@ -12,6 +12,7 @@
 #include "cli/sweep/scheduler.h"
 #include "cli/system/console.h"
 #include "core/base/hash.h"
+#include "core/config/config_scalars.h"
 #include "core/io/atomic_file.h"
 #include "core/io/privacy.h"
 
@@ -21,13 +22,9 @@ namespace {
 namespace fs = std::filesystem;
 
 std::uint64_t checksum_of_data(const Config& files, std::uint64_t hash) {
-  if (files.is_list()) {
-    for (const Config& item : files.items()) hash = checksum_of_data(item, hash);
-  } else if (files.is_map()) {
-    for (const std::string& key : files.keys()) hash = checksum_of_data(files[key], hash);
-  } else if (files.present()) {
+  for (const Config& file : scalars_in(files)) {
     try {
-      hash = hash_bytes(std::to_string(input_checksum(files.path())), hash);
+      hash = hash_bytes(std::to_string(input_checksum(file.path())), hash);
     } catch (
         const InputError&) {  // NOLINT(bugprone-empty-catch): it may be an array's name, or on other hosts.
     }
