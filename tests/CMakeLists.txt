@@ -5,6 +5,15 @@ include(GoogleTest)
 # Tests spend their time in the product, and compile much sooner unoptimised.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
+# The preset has every process write its reports to this folder.
+if(TRAINRUN_SANITIZE)
+  set(reports ${PROJECT_BINARY_DIR}/reports)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CTestCustom.cmake @ONLY CONTENT [[
+set(CTEST_CUSTOM_PRE_TEST "\"@CMAKE_COMMAND@\" -E rm -rf \"@reports@\"" "\"@CMAKE_COMMAND@\" -E make_directory \"@reports@\"")
+set(CTEST_CUSTOM_POST_TEST "\"@CMAKE_COMMAND@\" \"-DFOLDER=@reports@\" -P \"@PROJECT_SOURCE_DIR@/cmake/sanitizer_reports.cmake\"")
+]])
+endif()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 trainrun_unite_folders(test_support)
@@ -83,3 +92,9 @@ target_link_libraries(tokenizer_probe PRIVATE trainrun_core nlohmann_json::nlohm
 # What interop/chat compares with jinja2.
 add_executable(template_probe interop/chat/template_probe.cpp)
 target_link_libraries(template_probe PRIVATE trainrun_core)
+
+# What fuzz/run builds with Clang.
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_executable(fuzzer fuzz/targets.cpp)
+  target_link_libraries(fuzzer PRIVATE trainrun_core nlohmann_json::nlohmann_json -fsanitize=fuzzer)
+endif()

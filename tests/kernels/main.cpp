@@ -41,7 +41,8 @@ int main(int count, char** arguments) {
   if (emulated) {
     // The emulation is instrumented, and the trainrun that loads it is not.
     setenv("LD_PRELOAD", sanitizer_library() != nullptr ? sanitizer_library() : "", 1);
-    setenv("ASAN_OPTIONS", "detect_leaks=0", 1);
+    const char* options = std::getenv("ASAN_OPTIONS");
+    setenv("ASAN_OPTIONS", (std::string(options != nullptr ? options : "") + ":detect_leaks=0").c_str(), 1);
   } else if (!GTEST_FLAG_GET(list_tests)) {
     try {
       trainrun::load_backend(tested_backend());

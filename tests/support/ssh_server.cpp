@@ -3,9 +3,23 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "core/base/file_descriptor.h"
 
 namespace trainrun::testing {
+namespace {
+
+// The processes that come by SSH report to the same folder as all others.
+std::string sanitizer_settings() {
+  std::string settings;
+  for (const char* name : {"ASAN_OPTIONS", "UBSAN_OPTIONS"}) {
+    if (const char* value = std::getenv(name)) settings += fmt::format(" \"{}={}\"", name, value);
+  }
+  return settings;
+}
+
+}  // namespace
 
 int free_port() {
   const FileDescriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
@@ -37,9 +51,9 @@ UsePAM no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 Subsystem sftp internal-sftp
-SetEnv HOME={0}
+SetEnv HOME={0}{3}
 )",
-                                   folder_.path().string(), settings, address_));
+                                   folder_.path().string(), settings, address_, sanitizer_settings()));
   // As root, sshd insists on the folder that its service would have made.
   if (::getuid() == 0) std::filesystem::create_directories("/run/sshd");
 

@@ -182,6 +182,9 @@ TEST_F(DataDefaults, AWarmStartHoldsOutWhatItsWeightsNeverSaw) {
 }
 
 TEST_F(DataDefaults, FilesOfCountlessTinyValuesAreRefusedInBoundedMemory) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer cannot start under a limit on memory.";
+#endif
   folder_.write("old.csv", "k,y\na,0\n" + std::string(40 << 20, ',') + "1\n");
   EXPECT_TRUE(fails_with(run_in_little_memory({}), 2, {"old.csv:3: the row has more than the limit"}));
 
