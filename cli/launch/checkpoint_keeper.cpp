@@ -67,7 +67,10 @@ CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
 void CheckpointKeeper::note_join(int rank) {
   if (rank >= saving_workers_) return;
   relayed_.erase(rank);
-  for (auto& [step, gathering] : gathering_) gathering.parts.erase(rank);
+  // A server that waits for the end of such a save may be serving nobody meanwhile.
+  for (const auto& [step, gathering] : std::exchange(gathering_, {})) {
+    for (const auto& [sender, part] : gathering.parts) tell(sender, conclusion());
+  }
   if (answers_awaited_ > 0) {
     tell(rank, pack(Hold{}));
   } else if (awaits_save_ || stopping_) {
@@ -154,7 +157,8 @@ void CheckpointKeeper::gather(int rank, const ShardDone& done) {
   abandon_overtaken_saves();
 }
 
-// Rank 0 was killed during such a save. The servers that took part start no other until they hear of its end.
+// Rank 0 was killed during such a save, and a shard came late. The servers that took part start no other
+// until they hear of its end.
 void CheckpointKeeper::abandon_overtaken_saves() {
   std::erase_if(gathering_, [this](const auto& entry) {
     const std::int64_t step = entry.first;

@@ -11,6 +11,7 @@
 #include "cli/runs/training_settings.h"
 #include "cli/sweep/scheduler.h"
 #include "cli/system/console.h"
+#include "cli/system/files.h"
 #include "core/base/hash.h"
 #include "core/config/config_scalars.h"
 #include "core/io/atomic_file.h"
@@ -21,12 +22,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::uint64_t checksum_of_data(const Config& files, std::uint64_t hash) {
+std::uint64_t checksum_of_data(const Config& files, const fs::path& output, std::uint64_t hash) {
   for (const Config& file : scalars_in(files)) {
     try {
+      // A folder that holds the sweep changes with every trial.
+      if (lies_within(fs::weakly_canonical(fs::absolute(output)), fs::weakly_canonical(file.path())))
+        continue;
       hash = hash_bytes(std::to_string(input_checksum(file.path())), hash);
     } catch (
-        const InputError&) {  // NOLINT(bugprone-empty-catch): it may be an array's name, or on other hosts.
+        const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): an array's name, or a file elsewhere.
     }
   }
   return hash;
@@ -42,7 +46,8 @@ std::string checksum_of_job(const TrialJob& job) {
   std::uint64_t hash = 0;
   for (const auto& [key, value] : settings) hash = hash_bytes(value, hash_bytes(key, hash));
   for (const std::string& word : job.command) hash = hash_bytes(word, hash);
-  for (const char* part : {"train", "eval"}) hash = checksum_of_data(config["data"][part], hash);
+  for (const char* part : {"train", "eval"})
+    hash = checksum_of_data(config["data"][part], config["output"].text_or("."), hash);
   return fmt::format("{:016x}", hash);
 }
 

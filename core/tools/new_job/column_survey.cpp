@@ -96,8 +96,9 @@ bool ColumnSurvey::is_nearly_unique() const {
 }
 
 bool ColumnSurvey::counts_rows() const {
-  return is_nearly_unique() && std::ssize(different) == compared && numbers.count == filled &&
-         numbers.fractions == 0 && numbers.most - numbers.least < 1.1 * static_cast<double>(filled);
+  return !are_years(numbers.least, numbers.most) && is_nearly_unique() && std::ssize(different) == compared &&
+         numbers.count == filled && numbers.fractions == 0 &&
+         numbers.most - numbers.least < 1.1 * static_cast<double>(filled);
 }
 
 bool ColumnSurvey::ends_in_total() const {
@@ -119,7 +120,8 @@ bool uses_decimal_comma(const std::vector<ColumnSurvey>& columns, char separator
     has_thousands |=
         column.unmarked > 0 && (separator == ';' ? column.unclear_points : column.unclear_commas) >= 10;
   }
-  if (proof != 0) return proof > 0;
+  // Elsewhere, "1,5" is likelier to be a list than 2.500 is to be thousands.
+  if (proof != 0) return proof > 0 && (separator == ';' || points == 0);
   if (has_thousands) return separator == ';';
   return separator != ',' && commas > points;
 }

@@ -47,11 +47,13 @@ struct ColumnSurvey {
   bool is_numeric_as(const NumberSurvey& reading) const;
   bool is_free_text() const;
   bool is_nearly_unique() const;
-  // Whether it has each whole number of a range once, in any order.
+  // Whether it has each whole number of a range once, in any order, and those are no years.
   bool counts_rows() const;
   // Whether the last row has the sum of all others.
   bool ends_in_total() const;
 };
+
+inline bool are_years(double least, double most) { return least >= 1800 && most <= 2100; }
 
 bool uses_decimal_comma(const std::vector<ColumnSurvey>& columns, char separator);
 

@@ -234,8 +234,8 @@ void draft_for_records(JobDraft& draft, const DataFiles& files, const JobRequest
   const std::vector<std::string> names = column_names(survey);
   const std::string& label_name = request.label;
   const ColumnSurvey* label =
-      label_name.empty() ? label_by_absence(survey, files) : &column_named(label_name, survey, source);
-  if (label == nullptr) label = label_by_name(survey);
+      label_name.empty() ? label_by_name(survey) : &column_named(label_name, survey, source);
+  if (label == nullptr) label = label_by_absence(survey, files);
 
   // A table of numbers may have columns called "user" and "response" too.
   const bool has_sentences =

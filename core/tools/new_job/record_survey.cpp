@@ -8,19 +8,25 @@
 #include "core/data/jinja/printing.h"
 #include "core/data/tables/table_columns.h"
 #include "core/io/csv_reader.h"
+#include "core/io/unicode.h"
 
 namespace trainrun {
 namespace {
 
 constexpr std::size_t kMostSurveyedColumns = 10'000;
 
+std::set<std::string> lowered_names(const TableLayout& layout) {
+  std::set<std::string> names;
+  for (const std::string& name : layout.names) names.insert(to_lower(name));
+  return names;
+}
+
 // Inputs and labels are often kept in two files, which must not be taken for two parts of one table.
 void expect_same_columns(const std::vector<std::filesystem::path>& files, const TableLayout& first) {
   for (const std::filesystem::path& file : files) {
     const TableLayout own = find_table_layout(file);
-    if (own.names.empty() || (own.has_header && first.has_header
-                                  ? std::ranges::is_permutation(own.names, first.names, is_same_name)
-                                  : own.names.size() == first.names.size()))
+    if (own.names.empty() || (own.has_header && first.has_header ? lowered_names(own) == lowered_names(first)
+                                                                 : own.names.size() == first.names.size()))
       continue;
     throw InputError(
         "{}: has other columns than {}. Name only one of the two, or join them into one table that has both "
@@ -160,9 +166,9 @@ std::vector<std::string> RecordSurvey::columns_lacking_in(
   for (const std::filesystem::path& file : is_table ? files : std::vector<std::filesystem::path>()) {
     const TableLayout own = find_table_layout(file);
     if (!own.has_header && own.names.size() == layout.names.size()) continue;
+    const std::set<std::string> names = lowered_names(own);
     for (const ColumnSurvey& column : columns) {
-      const auto is_this = [&](const std::string& name) { return is_same_name(name, column.name); };
-      if (std::ranges::none_of(own.names, is_this)) lacking.push_back(column.name);
+      if (!names.contains(to_lower(column.name))) lacking.push_back(column.name);
     }
     if (!lacking.empty()) break;
   }

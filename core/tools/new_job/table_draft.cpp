@@ -53,11 +53,12 @@ bool knows_every_class(const RecordSurvey::Labels& train, const RecordSurvey::La
   });
 }
 
-// The job's `missing` applies to the label too. "None" and "-" may well be classes, whereas NA is no label.
+// The job's `missing` applies to the label too. "None" and "-" may well be classes, and so may an NA that is
+// common.
 void settle_gaps_in_label(const RecordSurvey::Labels& labels, const ColumnSurvey& label,
                           const std::string& source, std::set<std::string>& missing) {
   for (const auto& [name, rows] : labels.counts) {
-    if (is_word_for_missing(name) && name != "None" && name != "-") {
+    if (is_word_for_missing(name) && name != "None" && name != "-" && 10 * rows <= label.filled) {
       missing.insert(name);
     } else if (missing.contains(name)) {
       throw InputError(

@@ -26,7 +26,7 @@ bool is_usable_feature(const ColumnSurvey& column) {
 }
 
 TableFeatures choose_features(const RecordSurvey& survey, const DataFiles& files, const ColumnSurvey& label) {
-  // A count, as of years, may be all that there is to learn from.
+  // A count, as of days, may be all that there is to learn from.
   const bool has_only_counts = std::ranges::none_of(survey.columns, [&](const ColumnSurvey& column) {
     return &column != &label && is_usable_feature(column);
   });

@@ -52,7 +52,7 @@ bool counts_up(const std::vector<std::string>& cells) {
   }
   const auto breaks_off = [](double left, double right) { return right != left + 1; };
   if (numbers.size() < 3 || std::ranges::adjacent_find(numbers, breaks_off) != numbers.end()) return false;
-  return (numbers[0] == 0 && numbers.size() > 3) || (numbers[0] >= 1800 && numbers[0] <= 2100);
+  return (numbers[0] == 0 && numbers.size() > 3) || are_years(numbers.front(), numbers.back());
 }
 
 // Lines of verse may have one comma each.
@@ -67,8 +67,8 @@ bool is_prose(const FirstRows& top) {
 // `rows` all have the same width. A header has words above columns of numbers, and names that do not recur.
 bool starts_with_header(std::span<const CsvRow> rows) {
   const std::vector<std::string>& first = rows.front().cells;
-  if (counts_up(first)) return true;
   bool fits_the_rest = false;
+  bool has_recurring_word = false;
   for (std::size_t column = 0; column < first.size(); ++column) {
     if (is_word_for_missing(first[column])) continue;
     std::size_t numbers = 0;
@@ -77,13 +77,15 @@ bool starts_with_header(std::span<const CsvRow> rows) {
       if (row.cells == first || is_word_for_missing(row.cells[column])) continue;
       ++filled;
       if (is_any_number(row.cells[column])) ++numbers;
-      if (row.cells[column] == first[column]) fits_the_rest = true;
+      if (row.cells[column] != first[column]) continue;
+      fits_the_rest = true;
+      has_recurring_word |= !is_any_number(first[column]);
     }
     if (2 * numbers <= filled) continue;
     if (!is_any_number(first[column])) return true;
     fits_the_rest = true;
   }
-  return !fits_the_rest;
+  return !fits_the_rest || (counts_up(first) && !has_recurring_word);
 }
 
 }  // namespace

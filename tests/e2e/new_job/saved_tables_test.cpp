@@ -53,6 +53,20 @@ TEST_F(SavedTable, ThreeDecimalsAreNoThousands) {
   }
 }
 
+TEST_F(SavedTable, AListInOneColumnDoesNotMakeThousandsOfAnother) {
+  write("x,tags,y", [](int i) { return fmt::format("{}.500,\"{},3\",{}", area(i), i % 4, i % 2); });
+  const Config data = job_for("t.csv")["data"];
+  EXPECT_FALSE(data["decimal"].present() || data["formatted_numbers"].present());
+  EXPECT_THAT(texts_in(data["categorical"]), ElementsAre("tags"));
+}
+
+TEST_F(SavedTable, YearsAreDataThoughTheyCountUp) {
+  write("year,area,y", [](int i) { return fmt::format("{},{},{}", 1900 + i, area(i), i % 2); });
+  EXPECT_THAT(texts_in(job_for("t.csv")["data"]["numeric"]), ElementsAre("year", "area"));
+  write("2019,2020,2021,a", [](int i) { return fmt::format("{0},{0},{0},{1}", area(i), "ab"[i % 2]); });
+  EXPECT_EQ(job_for("t.csv")["data"]["label"].text(), "column4");
+}
+
 TEST_F(SavedTable, AWordForAGapNeverRemovesAClass) {
   const auto write_with = [&](const char* gap, const char* third) {
     write("area,label", [&](int i) {
@@ -65,6 +79,10 @@ TEST_F(SavedTable, AWordForAGapNeverRemovesAClass) {
   write_with("", "None");
   EXPECT_THAT(new_job("t.csv").out, HasSubstr("3 classes: \"None\", \"mild\", \"severe\""));
   write_with("", "NA");
+  EXPECT_THAT(new_job("t.csv").out, HasSubstr("3 classes: \"NA\", \"mild\", \"severe\""));
+  write("area,label", [](int i) {
+    return fmt::format("{},{}", area(i), i == 5 ? "NA" : i % 2 == 0 ? "mild" : "severe");
+  });
   EXPECT_THAT(new_job("t.csv").out, HasSubstr("2 classes: \"mild\", \"severe\""));
 }
 
@@ -99,6 +117,11 @@ TEST_F(SavedTable, TheOtherFilesOfAFolderAreComparedWithTheFirst) {
   EXPECT_EQ(contest["label"].text(), "left");
   EXPECT_FALSE(contest["eval"].present());
   EXPECT_FALSE(job_for("contest", {"--label", "rooms"})["data"]["eval"].present());
+
+  write("area,left,label", row, "notes/train.csv");
+  write(
+      "area,label", [](int i) { return fmt::format("{},{}", area(i), i % 5); }, "notes/test.csv");
+  EXPECT_EQ(job_for("notes")["data"]["label"].text(), "label");
 
   write("area,left,rooms", row, "gaps/train.csv");
   write(
