@@ -134,4 +134,4 @@ with tempfile.TemporaryDirectory() as scratch:
     check_table(work)
     check_images(work)
     check_chats(work)
-    check(work, "both", HOSTILE[1:], [*HOSTILE[1:], f"[{HOSTILE[0]}]"])
+    check(work, "both", HOSTILE[1:], [*HOSTILE[1:], f'["{HOSTILE[0]}"]'])
