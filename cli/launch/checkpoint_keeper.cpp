@@ -27,10 +27,12 @@ CheckpointKeeper::CheckpointKeeper(const Job& job, Hosts& hosts, const std::vect
       resumed_(attempt.resumed.get()),
       files_(attempt.files),
       copy_(hosts),
+      are_asynchronous_(Replicas(job).are_asynchronous()),
       saving_workers_(Replicas(job).size()) {
   if (resumed_ != nullptr) {
     saved_step_ = resumed_->manifest().step;
     frozen_shards_ = resumed_->manifest().frozen_shards;
+    if (are_asynchronous_) resumed_->hold_open();
   }
   output_.checkpoints().tidy(output_.holds_other_run() ? kEndOfAllSteps : saved_step_);
 }
@@ -60,7 +62,9 @@ CheckpointAssignment CheckpointKeeper::assignment(int rank) const {
   if (!job_.command.empty()) manifest.identity = whole.identity;
   if (rank < std::ssize(whole.shards)) manifest.shards = {whole.shards[rank]};
   result.resumed_manifest = manifest.to_json();
-  if (is_here) result.resumed_folder = output_.checkpoints().of_step(manifest.step);
+  // An asynchronous worker may start after newer checkpoints have replaced this one, which stays open here.
+  const bool may_start_late = are_asynchronous_ && !ranks_[rank].is_server;
+  if (is_here && !may_start_late) result.resumed_folder = output_.checkpoints().of_step(manifest.step);
   return result;
 }
 

@@ -70,6 +70,7 @@ class CheckpointKeeper {
   // From the first save on, by when the folder holds no other run.
   std::optional<CheckpointRetention> retention_;
 
+  bool are_asynchronous_;
   // The first so many workers save a shard, as do all servers.
   int saving_workers_;
   bool begun_ = false;

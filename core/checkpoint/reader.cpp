@@ -85,6 +85,15 @@ void CheckpointReader::forget_frozen() {
   index_pieces();
 }
 
+void CheckpointReader::open_shard(std::size_t shard) {
+  if (!files_[shard])
+    files_[shard] = as_damage([&] { return std::make_unique<SafetensorsReader>(path_of(shard)); });
+}
+
+void CheckpointReader::hold_open() {
+  for (std::size_t shard = 0; shard < files_.size(); ++shard) open_shard(shard);
+}
+
 DType CheckpointReader::type_of(const std::string& tensor) const {
   if (!tensor.starts_with(kWeightPrefix)) return DType::f32;
   const auto found = manifest_.frozen_types.find(tensor.substr(std::strlen(kWeightPrefix)));
@@ -121,8 +130,7 @@ void CheckpointReader::locate(const std::string& tensor) {
   for (const auto& place : pieces_.at(tensor)) {
     const std::size_t shard = place.first;
     const SavedPiece& piece = shard_at(shard).pieces[place.second];
-    if (!files_[shard])
-      files_[shard] = as_damage([&] { return std::make_unique<SafetensorsReader>(path_of(shard)); });
+    open_shard(shard);
     const Shape* stored = files_[shard]->shape_of(tensor);
     if (stored == nullptr || *stored != Shape{piece.elements.size()}) {
       throw DamageError("{} lacks its piece of '{}'", files_[shard]->path().string(), tensor);

@@ -22,6 +22,8 @@ class CheckpointReader {
   void verify_frozen() const;
   // From now on, the checkpoint counts as one whose frozen weights were never saved.
   void forget_frozen();
+  // Opens every shard now, so that reading goes on if the checkpoint is removed.
+  void hold_open();
   // Null if there is no such tensor.
   const Shape* shape_of(const std::string& tensor) const;
   std::vector<std::string> names() const;
@@ -42,6 +44,7 @@ class CheckpointReader {
   std::filesystem::path path_of(std::size_t shard) const;
   void index_pieces();
   void verify_shard(std::size_t shard) const;
+  void open_shard(std::size_t shard);
   void locate(const std::string& tensor);
 
   std::filesystem::path folder_;

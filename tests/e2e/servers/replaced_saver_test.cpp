@@ -87,6 +87,18 @@ TEST_F(ReplacedSaver, ObeysAtOnceASignalThatItsPredecessorMissed) {
   EXPECT_LT(newest_checkpoint(), steps + kSteps / 2);
 }
 
+TEST_F(ReplacedSaver, StartsAfterTheCheckpointThatTheJobWentOnFromIsGone) {
+  launch_endless({"checkpoint.every=5", "checkpoint.keep=1"});
+  ASSERT_NO_FATAL_FAILURE(await_checkpoints(1));
+  launcher_->signal(SIGTERM);
+  ASSERT_EQ(launcher_->wait().status, 128 + SIGTERM);
+  const fs::path resumed = output() / fmt::format("checkpoints/step-{}", newest_checkpoint());
+  launcher_.emplace(trainrun_command({"--resume", output()}),
+                    ProcessOptions{.environment = {{"TEST_JOB", folder_.path()}}});
+  ASSERT_TRUE(eventually([&] { return !fs::exists(resumed); })) << launcher_->err();
+  expect_saves_to_outlive_three_kills();
+}
+
 TEST_F(ReplacedSaver, IsNotStartedAgainAloneIfItKnowsWhichCheckpointIsBest) {
   launch_endless({"checkpoint.keep_best=true", "data.eval=" + files("same")});
   signal("RANK=0", SIGKILL);
