@@ -55,11 +55,12 @@ bool knows_every_class(const RecordSurvey::Labels& train, const RecordSurvey::La
 
 // The job's `missing` applies to the label too. "None" and "-" may well be classes, and so may an NA that is
 // common.
-void settle_gaps_in_label(const RecordSurvey::Labels& labels, const ColumnSurvey& label,
-                          const std::string& source, std::set<std::string>& missing) {
+void settle_gaps_in_label(RecordSurvey::Labels& labels, const ColumnSurvey& label, const std::string& source,
+                          std::set<std::string>& missing) {
   for (const auto& [name, rows] : labels.counts) {
     if (is_word_for_missing(name) && name != "None" && name != "-" && 10 * rows <= label.filled) {
       missing.insert(name);
+      labels.bad_rows += rows;
     } else if (missing.contains(name)) {
       throw InputError(
           "{}: {} is a class of {}, in {} rows, and also stands for a gap among the numbers of another "
@@ -68,6 +69,7 @@ void settle_gaps_in_label(const RecordSurvey::Labels& labels, const ColumnSurvey
           source, shown(name), shown(label.name), rows);
     }
   }
+  for (const std::string& gap : missing) labels.counts.erase(gap);
 }
 
 void refuse_row_of_totals(const RecordSurvey& survey, const ColumnSurvey& label, const std::string& source) {
@@ -106,9 +108,9 @@ void draft_for_table(JobDraft& draft, DataFiles files, const RecordSurvey& surve
     throw InputError("{}: has no column of numbers or categories from which to predict {}.", source,
                      shown(label.name));
   const bool is_regression = holds_quantities(label);
-  if (!label.is_numeric())
-    settle_gaps_in_label(survey.labels_in(files.train, label), label, source, features.missing);
-  const RecordSurvey::Labels labels = survey.labels_in(files.train, label, features.missing);
+  RecordSurvey::Labels labels =
+      survey.labels_in(files.train, label, label.is_numeric() ? features.missing : std::set<std::string>());
+  if (!label.is_numeric()) settle_gaps_in_label(labels, label, source, features.missing);
   if (labels.counts.size() < 2 ||
       (!is_regression && (labels.counts.size() > kMostGuessedClasses || label.is_nearly_unique())))
     throw InputError(
